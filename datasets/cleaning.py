@@ -1,0 +1,127 @@
+"""The rules for dropped rows, order, responses and duplicates."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from knowtrace.datasets.errors import DataError
+from knowtrace.datasets.layouts import Columns
+from knowtrace.datasets.log import LABELS, codes, complete, describe_counts
+from knowtrace.datasets.values import Place, as_answers, as_labels, as_times
+
+
+def clean(
+    table: pd.DataFrame, columns: Columns, place: Place, *, scaffolding: bool, pass_mark: float | None
+) -> tuple[pd.DataFrame, dict[str, int]]:
+    """A Log's frame from a table, and the number of rows dropped for each reason."""
+    rows, dropped = _usable_rows(table, columns, place, scaffolding, pass_mark)
+    identity = _identity(rows, columns, place)
+    rows["response"] = rows.groupby(identity, sort=False, dropna=False).ngroup() if identity else rows.index
+    if identity:
+        _refuse_conflicts(rows, place)
+    rows = _split_skills(_in_time_order(rows), columns.collapsed_skills)
+    if identity:
+        repeats = rows.duplicated(["response", "skill"]).to_numpy()
+        if lost := rows.index.nunique() - rows.index[~repeats].nunique():
+            dropped["duplicate"] = lost
+        rows = rows[~repeats]
+    rows["response"] = pd.factorize(rows["response"])[0]
+    rows.index = table.index[rows.index]
+    kept = [name for name in ("student", "skill", "correct", "response", "item", "template") if name in rows]
+    return complete(rows[kept]), dropped
+
+
+def _usable_rows(
+    table: pd.DataFrame, columns: Columns, place: Place, scaffolding: bool, pass_mark: float | None
+) -> tuple[pd.DataFrame, dict[str, int]]:
+    """Parsed values, indexed by position in the table. A dropped row counts under its first reason."""
+    given = {role: table[header] for role, header in columns.headers.items()}
+    rows = pd.DataFrame({role: as_labels(given[role]) for role in (*LABELS, "response") if role in given})
+    dropped: dict[str, int] = {}
+
+    def drop(reason: str, unusable: NDArray[np.bool_]) -> None:
+        nonlocal rows
+        if count := int(unusable.sum()):
+            dropped[reason] = count
+            rows = rows[~unusable]
+
+    def remaining(role: str) -> "pd.Series[Any]":
+        return given[role].iloc[rows.index] if dropped else given[role]
+
+    def where(position: int) -> str:
+        return place(int(rows.index[position]))
+
+    if "original" in given and not scaffolding:
+        drop("scaffolding", as_labels(given["original"]).isin(["0", "0.0", "False", "FALSE", "false"]))
+    drop("blank student", codes(rows, "student") < 0)
+    tagged = np.append(rows["skill"].cat.categories.str.contains(r"[^~\s]"), False)
+    drop("blank skill", ~tagged[codes(rows, "skill")])
+    rows["correct"] = as_answers(remaining("correct"), pass_mark, where)
+    drop("blank answer", rows["correct"].to_numpy() < 0)
+    if "order" in given and len(rows):
+        rows["order"], blank = as_times(remaining("order"), where)
+        drop("blank order", blank)
+    if "response" in given:
+        drop("blank response", codes(rows, "response") < 0)
+    if rows.empty:
+        reasons = f"Rows left out: {describe_counts(dropped)}." if dropped else "It has no rows."
+        raise DataError(f"The log has no answers to use. {reasons}")
+    return rows, dropped
+
+
+def _identity(rows: pd.DataFrame, columns: Columns, place: Place) -> list[str]:
+    """The columns whose equality makes rows one response; none where the input does not say."""
+    if "response" in rows:
+        return ["student", "response"]
+    if columns.order_is_id and "item" in rows:
+        return ["student", "order", "item"]
+    if columns.order_is_id and (repeats := rows.duplicated(["student", "order", "skill"])).any():
+        name = columns.headers["order"]
+        raise DataError(
+            f"The student, skill and {name} of {place(int(repeats.idxmax()))} repeat an earlier row's, and no "
+            f"problem column says whether they are one answer. Give response={name!r} (--response) to drop "
+            f"such rows as duplicates, or order={name!r} (--order) to keep them all."
+        )
+    return []
+
+
+def _refuse_conflicts(rows: pd.DataFrame, place: Place) -> None:
+    response, correct = rows["response"].to_numpy(), rows["correct"].to_numpy()
+    first = np.unique(response, return_index=True)[1][response]
+    if (differs := np.flatnonzero(correct != correct[first])).size:
+        one, other = (place(int(rows.index[position])) for position in (first[differs[0]], differs[0]))
+        raise DataError(
+            f"One response is both right and wrong: {one} and {other} name the same answer. "
+            "Remove one of them, or give each its own id."
+        )
+
+
+def _in_time_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows as they stand if each student's are in order; otherwise sorted by student and time."""
+    student = codes(rows, "student")
+    keys = [rows[name].to_numpy() for name in ("response", "order") if name in rows]
+    order = np.lexsort((*keys, student))
+    in_place = (np.diff(order) > 0) | (np.diff(student[order]) != 0)
+    return rows if in_place.all() else rows.iloc[order]
+
+
+def _split_skills(rows: pd.DataFrame, collapsed: bool) -> pd.DataFrame:
+    """A row for each skill of a tag such as `a~~b`."""
+
+    def split(tag: str) -> list[str]:
+        parts = tag.split("_" if collapsed and re.fullmatch(r"[0-9]+(_[0-9]+)+", tag) else "~~")
+        return list(dict.fromkeys(filter(None, map(str.strip, parts))))
+
+    tags = rows["skill"].cat.categories.tolist()
+    parts = [split(tag) for tag in tags]
+    if parts == [[tag] for tag in tags]:
+        return rows
+    skills = as_labels(pd.Series([skill for part in parts for skill in part]))
+    sizes = np.array([len(part) for part in parts])
+    tag = codes(rows, "skill")
+    shift = np.cumsum(sizes)[tag] - np.cumsum(sizes[tag])
+    source = np.repeat(np.arange(len(rows)), sizes[tag])
+    return rows.iloc[source].assign(skill=skills[shift[source] + np.arange(len(source))])

@@ -1,0 +1,129 @@
+"""The Log: validated answers, in time order within each student."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from knowtrace.datasets.errors import DataError, listing
+
+LABELS = ("student", "skill", "template", "item")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """Students' answers, as `read_log` or `simulate` made them.
+
+    Attributes:
+        frame: A row per (response, skill), with each student's rows in time order. Its columns are
+            `student`, `skill`, `correct`, `response` (shared by the rows of one answer) and `attempt`
+            (from 1, within student and skill), with `item`, `template` and `same_template` where the
+            input has them. Its index is that of the input row.
+        source: Where the answers came from, in words.
+        columns: The input column that was read for each role.
+        dropped: How many input rows were left out, by reason.
+    """
+
+    frame: pd.DataFrame
+    source: str
+    columns: Mapping[str, str] = field(default_factory=dict)
+    dropped: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def skills(self) -> list[str]:
+        return list(self.frame["skill"].cat.categories)
+
+    @property
+    def students(self) -> list[str]:
+        return list(self.frame["student"].cat.categories)
+
+    @property
+    def has_templates(self) -> bool:
+        return "template" in self.frame
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The numbers of rows, responses, students, skills, templates and items."""
+        distinct = {f"{name}s": len(self.frame[name].cat.categories) for name in LABELS if name in self.frame}
+        responses = int(np.count_nonzero(np.bincount(self.frame["response"].to_numpy())))
+        return {"rows": len(self.frame), "responses": responses, **distinct}
+
+    def digest(self) -> str:
+        """A SHA-256 of the cleaned answers, whatever the input's row order and file format."""
+        order, _ = sequence_order(self.frame)
+        digest = hashlib.sha256(self.frame["correct"].to_numpy(np.int8)[order].tobytes())
+        for name in LABELS:
+            if name in self.frame:
+                digest.update(json.dumps([name, *self.frame[name].cat.categories.tolist()]).encode())
+                digest.update(codes(self.frame, name)[order].tobytes())
+        return digest.hexdigest()
+
+    def select(self, *, students: Iterable[str] | None = None, skills: Iterable[str] | None = None) -> "Log":
+        """Keep the named students and skills. Names match exactly, and the other rows are counted."""
+        keep = np.ones(len(self.frame), dtype=bool)
+        for column, names in {"student": students, "skill": skills}.items():
+            if names is not None:
+                wanted = pd.Index([names] if isinstance(names, str) else list(names)).astype(str)
+                missing = wanted.difference(self.frame[column].cat.categories)
+                if len(missing):
+                    raise DataError(f"The log has no {column} {listing(missing, 10)}. See log.{column}s.")
+                keep &= self.frame[column].isin(wanted).to_numpy()
+        if not keep.any():
+            raise DataError("No answers belong to the selected students and skills.")
+        dropped = dict(self.dropped)
+        if not keep.all():
+            dropped["not selected"] = dropped.get("not selected", 0) + int((~keep).sum())
+        return replace(self, frame=complete(self.frame[keep]), dropped=dropped)
+
+    def __repr__(self) -> str:
+        lines = [f"Log from {self.source}", "  " + describe_counts(self.counts)]
+        if self.columns:
+            lines.append("  columns: " + ", ".join(f"{role}={name}" for role, name in self.columns.items()))
+        if self.dropped:
+            lines.append("  rows left out: " + describe_counts(self.dropped))
+        return "\n".join(lines)
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def codes(frame: pd.DataFrame, column: str) -> NDArray[np.signedinteger[Any]]:
+    """Each row's position among a label column's categories, or -1 for a blank."""
+    return frame[column].cat.codes.to_numpy()
+
+
+def sequence_order(frame: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Row positions by skill, student and time, and the bounds of each (skill, student) run in them."""
+    student, skill = codes(frame, "student"), codes(frame, "skill")
+    order = np.lexsort((student, skill))
+    changes = np.flatnonzero(np.diff(student[order]) | np.diff(skill[order])) + 1
+    return order, np.concatenate([[0], changes, [len(order)]])
+
+
+def complete(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give time-ordered rows their `attempt` and `same_template`, and drop labels that no row uses."""
+    frame = frame.drop(columns="same_template", errors="ignore")
+    for name in LABELS:
+        if name in frame:
+            used = np.bincount(codes(frame, name).astype(np.intp) + 1, minlength=1)[1:] > 0
+            if not used.any():
+                del frame[name]
+            elif used.sum() < len(frame[name].cat.categories):
+                frame[name] = frame[name].cat.remove_unused_categories()
+
+    order, bounds = sequence_order(frame)
+    attempt = np.empty(len(frame), dtype=np.int32)
+    attempt[order] = np.arange(1, len(frame) + 1) - np.repeat(bounds[:-1], np.diff(bounds))
+    frame["attempt"] = attempt
+    if "template" in frame:
+        template = codes(frame, "template")[order]
+        same = np.empty(len(frame), dtype=bool)
+        same[order] = (template == np.roll(template, 1)) & (template >= 0)
+        frame["same_template"] = same & (attempt > 1)
+    return frame

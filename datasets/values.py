@@ -1,0 +1,83 @@
+"""What a column's cells mean: labels, answers and times."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from knowtrace.datasets.errors import DataError
+
+#: Words for the place of the row at a position, for messages.
+Place = Callable[[int], str]
+
+_WORDS = {
+    **dict.fromkeys(("true", "correct", "right", "yes"), "1"),
+    **dict.fromkeys(("false", "incorrect", "wrong", "no"), "0"),
+}
+_NO_ANSWER = ("na", "n/a", "nan", "null", ".")
+
+
+def as_labels(column: "pd.Series[Any]") -> pd.Categorical:
+    """Ids as the text that was written, less outer spaces. Blanks are missing; `2` sorts before `10`."""
+    positions, distinct = pd.factorize(column)
+    if not pd.api.types.is_integer_dtype(distinct) and distinct.dtype != "str":
+        # One blank cell turns a frame's whole numbers into floats.
+        distinct = pd.Index([f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in distinct])
+    text = distinct.astype("str").str.strip()
+    labels = text[text != ""].unique().sort_values()
+    padded = labels.str.replace(r"([0-9]+)", "0" * 20 + r"\1", regex=True)
+    labels = labels[np.argsort(padded.str.replace(r"0*([0-9]{20})", r"\1", regex=True), kind="stable")]
+    return pd.Categorical.from_codes(np.append(labels.get_indexer(text), -1)[positions], labels, validate=False)
+
+
+def as_answers(column: "pd.Series[Any]", pass_mark: float | None, place: Place) -> NDArray[np.int8]:
+    """1 for right, 0 for wrong and -1 for no answer."""
+    labels = as_labels(column)
+    words = labels.categories.str.casefold().to_series()
+    blank = words.isin(_NO_ANSWER).to_numpy()
+    score = pd.to_numeric(words.replace(_WORDS), errors="coerce").to_numpy(float)
+    valid = blank | (np.isin(score, (0, 1)) if pass_mark is None else np.isfinite(score))
+    if not valid.all():
+        row = int(np.argmin(np.append(valid, True)[labels.codes]))
+        advice = (
+            "To count scores from some mark upwards as right, give that mark as pass_mark= (--pass-mark)."
+            if np.isfinite(score[labels.codes[row]])
+            else "Recode it, or name another column with correct= (--correct)."
+        )
+        raise DataError(
+            f"Column {column.name!r} holds {labels[row]!r} in {place(row)}, but an answer must be "
+            f"1 (right) or 0 (wrong). {advice}"
+        )
+    answers = np.where(blank, -1, score >= (1 if pass_mark is None else pass_mark))
+    return np.append(answers, -1).astype(np.int8)[labels.codes]
+
+
+def as_times(column: "pd.Series[Any]", place: Place) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Numbers that sort as the column's numbers or ISO dates do, and which cells are blank."""
+    if column.dtype.kind not in "iufmM":
+        column = _parse_times(column.astype("str").str.strip().replace("", None), place)
+    blank = column.isna().to_numpy()
+    if column.dtype.kind in "mM":
+        return column.array.view("int64"), blank  # type: ignore[return-value]
+    return column.fillna(0).to_numpy(), blank
+
+
+def _parse_times(text: "pd.Series[Any]", place: Place) -> "pd.Series[Any]":
+    for number in ("int64[pyarrow]", "float64[pyarrow]"):
+        with suppress(ValueError):
+            return text.astype(pd.api.types.pandas_dtype(number))
+    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+    unread = min(
+        (text.notna() & parsed.isna() for parsed in (dates, pd.to_numeric(text, errors="coerce"))),
+        key=lambda failures: int(failures.sum()),
+    )
+    if (text.notna() & dates.isna()).any():
+        row = int(np.argmax(unread))
+        raise DataError(
+            f"Column {text.name!r} holds {text.iloc[row]!r} in {place(row)}, but the order must be all numbers "
+            "or all dates with the year first (2024-03-31 14:05). Recode it, or name another with order= (--order)."
+        )
+    return dates

@@ -1,0 +1,45 @@
+"""Output that is whole or absent, and tables whose text stays text in a spreadsheet."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from knowtrace.datasets.errors import DataError
+
+_FORMULA = re.compile(r"(?![-+][0-9.]+$)\s*[-+=@]")
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A scratch folder whose files replace those in `folder` only if the block succeeds."""
+    try:
+        # The nearest existing folder is on the target's file system, so each move is atomic.
+        existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+        with TemporaryDirectory(prefix=".knowtrace-", dir=existing) as scratch:
+            yield Path(scratch)
+            moves = {file: folder / file.name for file in sorted(Path(scratch).iterdir())}
+            for target in moves.values():
+                if target.is_dir():
+                    raise DataError(f"Cannot write {target}: it is a folder.")
+            folder.mkdir(parents=True, exist_ok=True)
+            for file, target in moves.items():
+                file.replace(target)
+    except OSError as error:
+        raise DataError(f"Cannot write to {folder}: {error.strerror or error}.") from error
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Write a table without its index. Text that a spreadsheet would run gets a leading apostrophe."""
+    table = table.copy(deep=False)
+    plain = True
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        column = table[name].astype("category")
+        labels = column.cat.categories.tolist()
+        table[name] = column.map({text: "'" + text if _FORMULA.match(text) else text for text in labels})
+        plain &= all(text.isascii() for text in labels)
+    # Excel needs a byte-order mark to show anything but ASCII.
+    table.to_csv(path, index=False, encoding="utf-8" if plain else "utf-8-sig", lineterminator="\n")

@@ -1,0 +1,16 @@
+from .analysis.report import write_report as write_report
+from .analysis.scores import score as score
+from .datasets.errors import DataError as DataError
+from .datasets.log import Log as Log
+from .datasets.reading import example_log as example_log
+from .datasets.reading import read_log as read_log
+from .inference.fitting import fit as fit
+from .inference.fitting import from_parameters as from_parameters
+from .inference.record import Fit as Fit
+from .inference.record import load as load
+from .models.bkt import BKT as BKT
+from .models.bkt import BKTST as BKTST
+from .models.bkt import Beta as Beta
+from .models.sequences import Sequences as Sequences
+from .models.simulation import simulate as simulate
+from .models.simulation import typical_parameters as typical_parameters
