@@ -1,0 +1,62 @@
+"""Mastery given the answers so far (filtering) and given all of them (smoothing), for many draws at once.
+
+`rates` is (classes, 5, draws). Results are (attempts, draws). They hold the chance of *not* knowing the skill,
+because floating point can tell 1e-100 from 0, but not 1 - 1e-100 from 1.
+"""
+
+import numpy as np
+
+from knowtrace.models.compilation import Floats, Ints, compiled
+from knowtrace.models.likelihood import FORGET, GUESS, INITIAL, LEARN, SLIP
+
+# Hundreds of right answers would underflow even so, and no later run of wrong ones could then undo them.
+# Instead the chance is scaled back up, which changes nothing visible, and the factors owed are counted.
+_TINY, _BOOST = 1e-150, 1e100
+
+
+@compiled
+def run_filter(rates: Floats, correct: Ints, classes: Ints, bounds: Ints) -> tuple[Floats, Floats, Floats]:
+    """P(right), and P(unknown) before and after each answer of the sequences between `bounds`."""
+    n_draws = rates.shape[2]
+    shape = (bounds[-1] - bounds[0], n_draws)
+    p_correct, before, after = np.empty(shape), np.empty(shape), np.empty(shape)
+    state, owed = np.empty(n_draws), np.empty(n_draws)
+    for sequence in range(len(bounds) - 1):
+        for d in range(n_draws):
+            state[d], owed[d] = 1 - rates[classes[bounds[sequence]], INITIAL, d], 0.0
+        for row in range(bounds[sequence], bounds[sequence + 1]):
+            now, out, right = rates[classes[row]], row - bounds[0], correct[row] == 1
+            for d in range(n_draws):
+                guess, slip, unknown = now[GUESS, d], now[SLIP, d], state[d]
+                before[out, d] = unknown
+                p_correct[out, d] = unknown * guess + (1 - unknown) * (1 - slip)
+            for d in range(n_draws):
+                guess, slip, unknown = now[GUESS, d], now[SLIP, d], state[d]
+                weight = unknown * (guess if right else 1 - guess)
+                after[out, d] = weight / (weight + (1 - unknown) * (1 - slip if right else slip))
+            for d in range(n_draws):
+                unknown = after[out, d] * (1 - now[LEARN, d]) + (1 - after[out, d]) * now[FORGET, d]
+                debt = owed[d] if now[FORGET, d] == 0 else 0.0
+                borrow, repay = (unknown > 0) & (unknown < _TINY), (debt > 0) & (unknown > _TINY * _BOOST)
+                state[d] = unknown * (_BOOST if borrow else 1 / _BOOST if repay else 1.0)
+                owed[d] = debt + (1.0 if borrow else -1.0 if repay else 0.0)
+    return p_correct, before, after
+
+
+@compiled
+def run_smoother(rates: Floats, after: Floats, classes: Ints, bounds: Ints) -> tuple[Floats, Floats]:
+    """From the filter's `after`: P(unknown) going into the next attempt, and at this one given all answers."""
+    following, smoothed = np.empty(after.shape), np.empty(after.shape)
+    for sequence in range(len(bounds) - 1):
+        for row in range(bounds[sequence + 1] - 1, bounds[sequence] - 1, -1):
+            now, out, last = rates[classes[row]], row - bounds[0], row == bounds[sequence + 1] - 1
+            for d in range(after.shape[1]):
+                unknown = after[out, d]
+                stayed, learned = unknown * (1 - now[LEARN, d]), unknown * now[LEARN, d]
+                forgot, kept = (1 - unknown) * now[FORGET, d], (1 - unknown) * (1 - now[FORGET, d])
+                following[out, d] = stayed + forgot
+                later = following[out, d] if last else smoothed[out + 1, d]
+                via_unknown = later * (stayed / (stayed + forgot)) if stayed > 0 else 0.0
+                via_known = (1 - later) * (learned / (learned + kept)) if learned > 0 else 0.0
+                smoothed[out, d] = via_unknown + via_known
+    return following, smoothed

@@ -1,0 +1,78 @@
+"""A log split by skill. Skills share no parameter, so each is planned and fitted by itself."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from knowtrace.datasets.errors import DataError
+from knowtrace.datasets.log import Log, codes, sequence_order
+from knowtrace.models.bkt import BKT
+from knowtrace.models.compilation import Ints
+from knowtrace.models.likelihood import plan_answers
+from knowtrace.models.plan import Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Skills:
+    """A model's view of a log: attempts sorted by skill, student and time.
+
+    Attributes:
+        rows: Each attempt's position in `log.frame`.
+        bounds: Sequence i is attempts `bounds[i]:bounds[i + 1]`.
+        skill, correct, condition: Each attempt's skill number, answer and position in `model.conditions`.
+    """
+
+    model: BKT
+    log: Log
+    rows: Ints
+    bounds: Ints
+    skill: Ints
+    correct: Ints
+    condition: Ints
+
+    @classmethod
+    def from_log(cls, model: BKT, log: Log) -> "Skills":
+        if not isinstance(log, Log):
+            raise DataError(f"Expected a Log, not a {type(log).__name__}. Make one with knowtrace.read_log.")
+        condition = model.condition_of(log)
+        rows, bounds = sequence_order(log.frame)
+        skill = codes(log.frame, "skill")[rows].astype(np.int32)
+        return cls(model, log, rows, bounds, skill, log.frame["correct"].to_numpy(np.int8)[rows], condition[rows])
+
+    def __len__(self) -> int:
+        return int(self.skill[-1]) + 1
+
+    @cached_property
+    def first_sequence(self) -> Ints:
+        """Skill k has sequences `first_sequence[k]:first_sequence[k + 1]`."""
+        return np.searchsorted(self.skill[self.bounds[:-1]], np.arange(len(self) + 1))
+
+    @cached_property
+    def class_index(self) -> Ints:
+        """Each attempt's position in a flattened (skill, condition) table."""
+        return self.skill * np.int32(len(self.model.conditions)) + self.condition
+
+    @cached_property
+    def evidence(self) -> Ints:
+        """(skills, parameters): how many students, steps between attempts, or answers bear on each."""
+        n_conditions = len(self.model.conditions)
+        answers = np.bincount(self.class_index, minlength=len(self) * n_conditions).reshape(len(self), -1)
+        students = np.diff(self.first_sequence)
+        steps = answers.sum(axis=1) - students
+        counts = {"initial": students, "learn": steps, "forget": steps}
+        return np.column_stack(
+            [
+                counts[rate] if rate in counts else answers[:, self.model.conditions.index(condition)]
+                for rate, condition in self.model.parameters
+            ]
+        )
+
+    @cached_property
+    def plans(self) -> list[tuple[Plan, Ints]]:
+        """Each skill's plan, whose classes are the conditions, and its sequences' rows among the roots."""
+        first, n_conditions = self.first_sequence, len(self.model.conditions)
+        return [
+            plan_answers(self.correct, self.condition, self.bounds[first[k] : first[k + 1] + 1], n_conditions)
+            for k in range(len(self))
+        ]
