@@ -1,0 +1,1 @@
+"""What a fit means: scores, plots and the report."""

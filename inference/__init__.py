@@ -1,0 +1,1 @@
+"""How a model is fitted, and the Fit that records the result."""

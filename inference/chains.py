@@ -1,0 +1,50 @@
+"""What a NUTS back end is asked for, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knowtrace.models.compilation import Floats, Ints
+from knowtrace.models.skills import Skills
+
+#: The statistics of each transition, under ArviZ's names, and the type in which they are kept.
+STATISTICS = {
+    "diverging": np.bool_,
+    "lp": np.float64,
+    "energy": np.float64,
+    "step_size": np.float32,
+    "n_steps": np.int16,
+    "acceptance_rate": np.float32,
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One round of sampling.
+
+    Attributes:
+        which: The numbers of the skills to sample.
+        starts: (which, chains, parameters). Where the chains start, as logits of shares.
+        seeds: (which, chains).
+        steps: The number of transitions after the warm-up.
+    """
+
+    which: Ints
+    starts: Floats
+    seeds: NDArray[np.uint32]
+    warmup: int
+    steps: int
+    target_accept: float
+
+
+@dataclass(frozen=True)
+class Chains:
+    """`shares` is (skills, chains, steps, parameters), and each statistic is (skills, chains, steps)."""
+
+    shares: Floats
+    statistics: dict[str, NDArray[np.generic]]
+
+
+Sampler = Callable[[Skills, Run, str | None], Chains]

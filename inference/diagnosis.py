@@ -1,0 +1,106 @@
+"""Flags: the reasons not to take an estimate at face value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from knowtrace.datasets.log import codes
+from knowtrace.inference.estimate import Estimate
+from knowtrace.models.bkt import BKT
+from knowtrace.models.compilation import Bools, Floats
+from knowtrace.models.likelihood import GUESS, SLIP, expected_events
+from knowtrace.models.skills import Skills
+
+FLAGS = {
+    "sampling": "The chains diverged or disagreed, even when resampled. Do not rely on this skill's intervals.",
+    "approximation": "The variational approximation misses part of this skill's posterior. Use nuts.",
+    "not-converged": "The search ran out of steps before it settled.",
+    "constraint-binds": "The data favour guess + slip of 1 or more, so BKT describes this skill poorly.",
+    "degenerate": "Guess + slip is 1 or more: a right answer counts against mastery.",
+    "uninformed": "No answer bears on this parameter. Its value is the prior's or the starting one.",
+    "unidentified": "No student has three answers, and fewer cannot tell the parameters apart.",
+    "low-data": "Fewer than 10 students, or fewer than 10 expected occasions for this parameter to act.",
+    "at-bound": "The estimate is pressed against 0 or 1.",
+}
+#: Parameters with these flags are left out of averages over skills.
+MEANINGLESS = "uninformed|unidentified"
+
+_FEWEST = 10
+_NEAR = 1e-3
+
+
+def diagnose(skills: Skills, estimate: Estimate) -> xr.Dataset:
+    """Each (skill, parameter)'s flags, with the counts and checks behind them."""
+    model, evidence = skills.model, skills.evidence
+    mean, sd = estimate.values.mean(axis=(1, 2)), estimate.values.std(axis=(1, 2))
+    log_likelihood, occasions = _occasions(skills, mean)
+    students = np.diff(skills.first_sequence)
+    lengths, firsts = np.diff(skills.bounds), skills.first_sequence[:-1]
+    slack = 1 - mean[:, model.slots[:, GUESS]] - mean[:, model.slots[:, SLIP]]
+    to_bound = np.minimum(mean, 1 - mean)
+    uninformed = (evidence == 0) | _never_different(skills)
+
+    raised = {
+        **{name: failed[:, None] for name, failed in estimate.failures.items()},
+        "constraint-binds": _of_conditions(model, (estimate.binds | (slack < _NEAR)) & (slack > 0)),
+        "degenerate": degenerate(model, mean),
+        "uninformed": uninformed,
+        "unidentified": (np.maximum.reduceat(lengths, firsts) < 3)[:, None] & ~uninformed,
+        "low-data": (students[:, None] < _FEWEST) | (np.minimum(occasions, evidence) < _FEWEST) & ~uninformed,
+        "at-bound": to_bound < np.clip(2 * sd, _NEAR, 10 * _NEAR),
+    }
+    counts = {
+        "evidence": evidence,
+        "students": students,
+        "answers": np.add.reduceat(lengths, firsts),
+        "log_likelihood": log_likelihood,
+    }
+    return label_diagnostics(model, skills.log.skills, raised, {**counts, **estimate.checks})
+
+
+def label_diagnostics(
+    model: BKT, names: list[str], raised: Mapping[str, Bools], figures: Mapping[str, NDArray[Any]]
+) -> xr.Dataset:
+    flag = np.full((len(names), len(model.labels)), "", dtype=object)
+    for name, where in raised.items():
+        where = np.broadcast_to(where, flag.shape)
+        flag[where] = [f"{earlier}; {name}" if earlier else name for earlier in flag[where]]
+    dims = ("skill", "parameter")
+    variables = {name: (dims[: values.ndim], values) for name, values in {"flag": flag, **figures}.items()}
+    return xr.Dataset(variables, {"skill": np.array(names, dtype=object), "parameter": list(model.labels)})
+
+
+def degenerate(model: BKT, values: Floats) -> Bools:
+    """(skills, parameters): the guesses and slips that sum to 1 or more."""
+    return _of_conditions(model, values[:, model.slots[:, GUESS]] + values[:, model.slots[:, SLIP]] >= 1)
+
+
+def _of_conditions(model: BKT, raised: Bools) -> Bools:
+    """From (skills, conditions) to those conditions' guess and slip."""
+    result = np.zeros((len(raised), len(model.parameters)), dtype=bool)
+    result[:, model.slots[:, GUESS]] = result[:, model.slots[:, SLIP]] = raised
+    return result
+
+
+def _occasions(skills: Skills, values: Floats) -> tuple[Floats, Floats]:
+    """Each skill's log-likelihood, and how often each parameter is expected to have come into play."""
+    model = skills.model
+    found = [expected_events(rates, *plan) for rates, (plan, _) in zip(model.rates(values), skills.plans, strict=True)]
+    log_likelihood, events = map(np.array, zip(*found, strict=True))
+    owner = model.slots[..., None] == np.arange(len(model.parameters))
+    return log_likelihood, np.einsum("kcre,crp->kp", events, owner)
+
+
+def _never_different(skills: Skills) -> Bools:
+    """The `different` parameters of skills with one template: only first attempts and blanks fall to them."""
+    different = np.array([parameter.condition == "different" for parameter in skills.model.parameters])
+    if not different.any():
+        return different
+    template = codes(skills.log.frame, "template")[skills.rows]
+    firsts = skills.bounds[skills.first_sequence[:-1]]
+    highest = np.maximum.reduceat(template, firsts)
+    lowest = np.minimum.reduceat(np.where(template < 0, template.max(), template), firsts)
+    return np.asarray((lowest == highest)[:, None] & different)

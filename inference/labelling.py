@@ -1,0 +1,49 @@
+"""Between plain arrays of parameters and ArviZ's labelled groups."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from knowtrace.models.bkt import BKT
+from knowtrace.models.compilation import Floats
+
+_DIMS = ("chain", "draw", "skill")
+
+
+def label_draws(model: BKT, names: list[str], values: Floats) -> xr.Dataset:
+    """(skills, chains, draws, parameters) to a variable per rate, with `skill` and `condition` dimensions."""
+    values = np.moveaxis(values, 0, 2)
+    variables = {}
+    for rate in dict.fromkeys(parameter.rate for parameter in model.parameters):
+        own = [p for p, parameter in enumerate(model.parameters) if parameter.rate == rate]
+        variables[rate] = ((*_DIMS, "condition"), values[..., own]) if own[1:] else (_DIMS, values[..., own[0]])
+    conditions = {"condition": list(model.conditions)} if model.conditions[1:] else {}
+    return xr.Dataset(variables, {**_coordinates(names, values), **conditions})
+
+
+def plain_draws(model: BKT, draws: xr.Dataset) -> Floats:
+    """A labelled group as (skills, chains * draws, parameters)."""
+    columns = [draws[rate].sel(condition=name) if name else draws[rate] for rate, name in model.parameters]
+    values = np.stack([column.transpose("skill", "chain", "draw").to_numpy() for column in columns], axis=-1)
+    return values.reshape(len(values), -1, len(columns))
+
+
+def label_statistics(names: list[str], statistics: Mapping[str, NDArray[Any]]) -> xr.Dataset:
+    """Each skill's sampler statistics as `skill_*`, and those of all the skills together under ArviZ's names."""
+    each = {name: np.moveaxis(values, 0, 2) for name, values in statistics.items()}
+    joint = {
+        "diverging": each["diverging"].any(axis=2),
+        "lp": each["lp"].sum(axis=2),
+        "energy": each["energy"].sum(axis=2),
+    }
+    variables = {name: (_DIMS[:2], values) for name, values in joint.items()}
+    variables |= {f"skill_{name}": (_DIMS, values) for name, values in each.items()}
+    return xr.Dataset(variables, _coordinates(names, each["lp"]))
+
+
+def _coordinates(names: list[str], values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    chains, draws = values.shape[:2]
+    return {"chain": np.arange(chains), "draw": np.arange(draws), "skill": np.array(names, dtype=object)}

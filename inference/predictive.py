@@ -1,0 +1,67 @@
+"""ArviZ's optional groups: the log-likelihood by student, and replicated data."""
+
+import numpy as np
+import xarray as xr
+
+from knowtrace.datasets.log import codes
+from knowtrace.inference.workers import run_tasks
+from knowtrace.models.compilation import Bools, Floats, Ints
+from knowtrace.models.likelihood import sequence_log_likelihoods
+from knowtrace.models.replication import Habits
+from knowtrace.models.skills import Skills
+
+_DRAWS_AT_ONCE = 50
+_ATTEMPTS_AT_ONCE = 1_000_000
+
+
+def student_log_likelihood(
+    skills: Skills, draws: Floats, chains: int, student_ids: bool, label: str | None
+) -> xr.Dataset:
+    """`answers` (chain, draw, student): the log-probability of all of a student's answers, in every skill."""
+    students, plans, first = skills.log.students, skills.plans, skills.first_sequence
+    student = codes(skills.log.frame, "student")[skills.rows[skills.bounds[:-1]]]
+    totals = np.zeros((draws.shape[1], len(students)))
+
+    def add(start: int, stop: Bools) -> None:
+        batch = slice(start, start + _DRAWS_AT_ONCE)
+        for k, (plan, positions) in enumerate(plans):
+            tables = np.ascontiguousarray(skills.model.rates(draws[k, batch]))
+            distinct = np.array([sequence_log_likelihoods(rates, *plan) for rates in tables])
+            totals[batch, student[first[k] : first[k + 1]]] += distinct[:, positions]
+
+    run_tasks(add, range(0, len(totals), _DRAWS_AT_ONCE), label, "batch")
+    labels = np.array(students, dtype=object) if student_ids else np.arange(len(students))
+    return _group({"answers": totals}, chains, "student").assign_coords(student=labels)
+
+
+def replicate(skills: Skills, draws: Floats, chains: int, seed: np.random.SeedSequence, label: str | None) -> xr.Dataset:
+    """One replicated log per draw, as each sequence's number of `attempts` and of `right` answers."""
+    habits = Habits.from_skills(skills)
+    at_once = max(1, _ATTEMPTS_AT_ONCE // len(skills.correct))
+    batches = [draws[:, start : start + at_once] for start in range(0, draws.shape[1], at_once)]
+
+    def run(task: tuple[Floats, np.random.SeedSequence], stop: Bools) -> Ints:
+        return habits.replicate(skills.model.rates(task[0].swapaxes(0, 1)), np.random.default_rng(task[1]))
+
+    tasks = list(zip(batches, seed.spawn(len(batches)), strict=True))
+    attempts, right = np.concatenate(run_tasks(run, tasks, label, "batch"), axis=1)
+    return _group({"attempts": attempts, "right": right}, chains, "sequence").assign_coords(observed(skills).coords)
+
+
+def observed(skills: Skills) -> xr.Dataset:
+    """The log itself, in the form of `replicate`."""
+    starts = skills.bounds[:-1]
+    skill = np.array(skills.log.skills, dtype=object)[skills.skill[starts]]
+    return xr.Dataset(
+        {
+            "attempts": ("sequence", np.diff(skills.bounds)),
+            "right": ("sequence", np.add.reduceat(skills.correct, starts, dtype=np.int64)),
+        },
+        {"sequence": np.arange(len(starts)), "sequence_skill": ("sequence", skill)},
+    )
+
+
+def _group(variables: dict[str, Floats], chains: int, unit: str) -> xr.Dataset:
+    dims = ("chain", "draw", unit)
+    group = xr.Dataset({name: (dims, v.reshape(chains, -1, v.shape[-1])) for name, v in variables.items()})
+    return group.assign_coords({dim: np.arange(group.sizes[dim]) for dim in dims[:2]})

@@ -1,0 +1,84 @@
+"""Each method's settings, with their defaults. `knowtrace.fit` takes them as keywords."""
+
+from dataclasses import dataclass
+
+from knowtrace.datasets.errors import DataError, require_count, require_known
+
+
+@dataclass(frozen=True)
+class Search:
+    """Settings of `map`.
+
+    Attributes:
+        starts: The number of starting points: the paper's, and seeded others.
+        tolerance: Stop when a round of steps gains less log-probability than this.
+        max_steps: The most EM steps in one climb.
+    """
+
+    starts: int = 12
+    tolerance: float = 1e-7
+    max_steps: int = 20_000
+
+    def __post_init__(self) -> None:
+        require_count("starts", self.starts)
+        require_count("max_steps", self.max_steps)
+        if not self.tolerance > 0:
+            raise DataError(f"tolerance must be above 0, not {self.tolerance!r}.")
+
+
+@dataclass(frozen=True)
+class Em(Search):
+    """Settings of `em`: those of `map`, and a recipe.
+
+    Attributes:
+        recipe: `"paper"` is Hawkins and Heffernan's: plain EM from their one start, with no constraint.
+    """
+
+    recipe: str = "default"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_known("recipe", self.recipe, ("default", "paper"))
+
+
+@dataclass(frozen=True)
+class Nuts:
+    """Settings of `nuts`.
+
+    Attributes:
+        chains, draws: The number of chains, and of draws kept from each.
+        warmup: The adaptation steps before those.
+        target_accept: The acceptance rate that the step size is tuned for.
+        retries: How often a skill that fails its checks is sampled again, each time more carefully.
+    """
+
+    chains: int = 4
+    draws: int = 1000
+    warmup: int = 400
+    target_accept: float = 0.9
+    retries: int = 2
+
+    def __post_init__(self) -> None:
+        require_count("chains", self.chains, least=2)
+        require_count("draws", self.draws, least=10)
+        require_count("warmup", self.warmup, least=20)
+        require_count("retries", self.retries, least=0)
+        if not 0 < self.target_accept < 1:
+            raise DataError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
+
+
+@dataclass(frozen=True)
+class Svi:
+    """Settings of `svi`.
+
+    Attributes:
+        steps: The number of optimiser steps.
+        draws: The number of draws kept from the fitted approximation.
+    """
+
+    steps: int = 1500
+    draws: int = 2000
+
+    def __post_init__(self) -> None:
+        require_count("steps", self.steps)
+        require_count("draws", self.draws, least=100)
