@@ -88,7 +88,10 @@ def _of_conditions(model: BKT, raised: Bools) -> Bools:
 def _occasions(skills: Skills, values: Floats) -> tuple[Floats, Floats]:
     """Each skill's log-likelihood, and how often each parameter is expected to have come into play."""
     model = skills.model
-    found = [expected_events(rates, *plan) for rates, (plan, _) in zip(model.rates(values), skills.plans, strict=True)]
+    found = [
+        expected_events(rates, *plan)
+        for rates, (plan, _) in zip(model.rates(values), skills.plans, strict=True)
+    ]
     log_likelihood, events = map(np.array, zip(*found, strict=True))
     owner = model.slots[..., None] == np.arange(len(model.parameters))
     return log_likelihood, np.einsum("kcre,crp->kp", events, owner)

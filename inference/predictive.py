@@ -34,7 +34,9 @@ def student_log_likelihood(
     return _group({"answers": totals}, chains, "student").assign_coords(student=labels)
 
 
-def replicate(skills: Skills, draws: Floats, chains: int, seed: np.random.SeedSequence, label: str | None) -> xr.Dataset:
+def replicate(
+    skills: Skills, draws: Floats, chains: int, seed: np.random.SeedSequence, label: str | None
+) -> xr.Dataset:
     """One replicated log per draw, as each sequence's number of `attempts` and of `right` answers."""
     habits = Habits.from_skills(skills)
     at_once = max(1, _ATTEMPTS_AT_ONCE // len(skills.correct))
@@ -45,7 +47,9 @@ def replicate(skills: Skills, draws: Floats, chains: int, seed: np.random.SeedSe
 
     tasks = list(zip(batches, seed.spawn(len(batches)), strict=True))
     attempts, right = np.concatenate(run_tasks(run, tasks, label, "batch"), axis=1)
-    return _group({"attempts": attempts, "right": right}, chains, "sequence").assign_coords(observed(skills).coords)
+    return _group({"attempts": attempts, "right": right}, chains, "sequence").assign_coords(
+        observed(skills).coords
+    )
 
 
 def observed(skills: Skills) -> xr.Dataset:

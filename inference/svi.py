@@ -64,4 +64,6 @@ def approximate_posterior(skills: Skills, settings: Svi, seed: int, label: str |
 
     pareto_k = array_stats.psislw(-ratios.T)[1]
     values = (shares * model.room(shares)).swapaxes(0, 1)[:, None]
-    return Estimate(values, modes.binds, {"approximation": ~(pareto_k <= MAX_PARETO_K)}, {"pareto_k": pareto_k})
+    return Estimate(
+        values, modes.binds, {"approximation": ~(pareto_k <= MAX_PARETO_K)}, {"pareto_k": pareto_k}
+    )

@@ -23,16 +23,17 @@ PAPER_MEANS = {
     "slip[different]": 0.2941,
     "slip[same]": 0.1514,
 }
-_SKILLS = 6
 
 
 def typical_parameters(
-    skills: int = _SKILLS, fixed: Mapping[str, float] | None = None, seed: int = 0
+    skills: int | None = None, fixed: Mapping[str, float] | None = None, seed: int = 0
 ) -> pd.DataFrame:
     """BKT-ST parameters whose means over skills are the paper's, and which vary by up to a quarter of them.
 
-    `fixed` gives every skill one value, by label (`"guess[same]"`) or for both conditions (`"guess"`).
+    There are 6 skills by default. `fixed` gives every skill one value, by label (`"guess[same]"`)
+    or for both conditions (`"guess"`).
     """
+    skills = 6 if skills is None else skills
     require_count("skills", skills)
     require_count("seed", seed, least=0)
     fixed = fixed or {}
@@ -54,7 +55,7 @@ def typical_parameters(
 def simulate(
     parameters: pd.DataFrame | Mapping[str, float] | None = None,
     *,
-    students: int = 400,
+    students: int = 250,
     skills: int | None = None,
     templates: int = 3,
     stop_after: int | None = 3,
@@ -81,7 +82,7 @@ def simulate(
     if stop_after is not None:
         require_count("stop_after", stop_after)
     if not isinstance(parameters, pd.DataFrame):
-        parameters = typical_parameters(_SKILLS if skills is None else skills, parameters, seed)
+        parameters = typical_parameters(skills, parameters, seed)
     elif skills is not None:
         raise DataError("The parameter table names the skills already. Leave out skills= (--skills).")
     plain = "guess" in set(getattr(parameters, "parameter", ()))

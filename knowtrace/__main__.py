@@ -1,0 +1,5 @@
+"""`python -m knowtrace`."""
+
+from knowtrace.cli import main
+
+raise SystemExit(main())

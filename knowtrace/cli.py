@@ -1,0 +1,172 @@
+"""The command line's words. The work is in `commands`, which is imported only once they have been parsed."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import knowtrace
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 for success, 2 for bad input, and 130 after Ctrl-C."""
+    options = vars(_parser().parse_args(arguments))
+    try:
+        from knowtrace import commands
+
+        getattr(commands, options.pop("command"))(**options)
+    except knowtrace.DataError as error:
+        print(f"knowtrace: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nknowtrace: stopped.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("knowtrace", description=knowtrace.__doc__)
+    parser.add_argument("--version", action="version", version=f"knowtrace {version('knowtrace')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose, declare in (
+        ("fit", "fit models to a log, and write the fits, their tables and a report", _fit),
+        ("predict", "apply a saved fit to a log", _predict),
+        ("simulate", "write a simulated log of skill-builders", _simulate),
+    ):
+        declare(
+            commands.add_parser(
+                name, help=purpose, description=purpose.capitalize() + ".", allow_abbrev=False
+            )
+        )
+    return parser
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="?", type=Path, metavar="DATA", help="the log (default: a bundled, simulated one)")
+    add("--out", type=Path, default=Path("results"), metavar="DIR", help="where to write (default: results)")
+    add(
+        "--model",
+        dest="models",
+        action="append",
+        metavar="NAME",
+        help="bkt or bkt-st; repeat for several (default: bkt, and bkt-st where there are templates)",
+    )
+    add("--method", default="nuts", help="em, map, nuts (the default) or svi")
+    add("--backend", help="for nuts: pymc (the default) or numpyro")
+    add("--seed", type=int, default=0, help="the same seed gives the same fit (default: 0)")
+    add("--forgetting", action="store_true", help="also fit the chance of losing a skill")
+    add(
+        "--prior",
+        dest="priors",
+        action="append",
+        type=_numbers("guess=2,8"),
+        default=[],
+        metavar="NAME=A,B",
+        help="a Beta(A, B) prior for a parameter, such as guess=2,8; repeat for several",
+    )
+    add("--no-report", dest="report", action="store_false", help="do not write report.html")
+    add("--quiet", action="store_true", help="show no progress and no summary")
+    _reading(parser)
+
+    add = _group(parser, "settings", "the method's settings")
+    add("--chains", type=int, help="nuts: the number of chains")
+    add("--draws", type=int, help="nuts, svi: the draws to keep from each chain")
+    add("--warmup", type=int, help="nuts: the adaptation steps")
+    add("--target-accept", type=float, help="nuts: the acceptance rate to tune for")
+    add("--retries", type=int, help="nuts: how often to resample a skill that fails its checks")
+    add("--steps", type=int, help="svi: the optimiser's steps")
+    add("--starts", type=int, help="em, map: the number of starting points")
+    add("--tolerance", type=float, help="em, map: the gain in log-probability at which to stop")
+    add("--max-steps", type=int, help="em, map: the most steps in one climb")
+    add("--recipe", help="em: 'paper' for Hawkins and Heffernan's one start, with no constraint")
+
+    add = parser.add_argument_group("extra groups in the fit files").add_argument
+    add("--log-likelihood", action="store_true", help="the log-likelihood by student, for az.loo")
+    add("--student-ids", action="store_true", help="the same, labelled with the students' ids")
+    add("--predictive", action="store_true", help="prior and posterior predictive draws")
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("saved", type=Path, metavar="FIT", help="a .nc file from knowtrace fit")
+    add("data", nargs="?", type=Path, metavar="DATA", help="the log (default: the bundled, simulated one)")
+    add("--out", type=Path, default=Path("predictions.csv"), metavar="FILE", help="default: predictions.csv")
+    add("--trace", action="store_true", help="write a row per response and skill, with mastery and intervals")
+    add("--quiet", action="store_true", help="show no progress and no scores")
+    _reading(parser)
+
+
+def _simulate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, default=Path("simulated.csv"), metavar="FILE", help="default: simulated.csv")
+    add("--truth", type=Path, metavar="FILE", help="also write the true parameters here")
+    add("--seed", type=int, default=0, help="the same seed gives the same log (default: 0)")
+    add("--skills", type=int, help="the number of skills (default: 6)")
+    source = parser.add_mutually_exclusive_group().add_argument
+    source("--like", type=Path, metavar="FIT", help="take skills and parameters from a saved fit")
+    source(
+        "--set",
+        dest="fixed",
+        action="append",
+        type=_numbers("guess[same]=0.4"),
+        default=[],
+        metavar="NAME=P",
+        help="give every skill this value, such as 'guess[same]=0.4' (default: near the BKT-ST paper's)",
+    )
+    add = _group(parser, "design", "the skill-builders")
+    add("--students", type=int, help="the number of students (default: 250)")
+    add("--templates", type=int, help="templates in each skill; 0 for none (default: 3)")
+    add("--stop-after", type=int, help="stop after so many right in a row; 0 for never (default: 3)")
+    add("--max-attempts", type=int, help="stop after so many attempts in any case (default: 20)")
+
+
+def _reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--only-skill", action="append", metavar="NAME", help="keep only this skill; repeat for several"
+    )
+    add = _group(parser, "reading", "reading the log (known layouts need none of these)")
+    for role, holds in {
+        "student": "student ids",
+        "skill": "skills",
+        "correct": "answers, 1 for right and 0 for wrong",
+        "order": "times or positions",
+        "template": "templates",
+        "item": "problem ids",
+        "response": "ids that mark the rows of one answer",
+    }.items():
+        add(f"--{role}", metavar="COLUMN", help=f"the column of {holds}")
+    add("--pass-mark", type=float, metavar="SCORE", help="count scores from this mark upwards as right")
+    add("--scaffolding", nargs=0, const=True, help="keep ASSISTments' scaffolding rows")
+    add("--encoding", help="the file's text encoding (default: utf-8)")
+
+
+def _group(parser: argparse.ArgumentParser, name: str, title: str) -> Callable[..., object]:
+    """A way to declare options that, where given, collect in one dict. The library keeps their defaults."""
+
+    class Collect(argparse.Action):
+        def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+            getattr(namespace, name)[self.dest] = self.const if self.nargs == 0 else values
+
+    parser.set_defaults(**{name: {}})
+    group = parser.add_argument_group(title)
+    return lambda flag, **options: group.add_argument(
+        flag, action=Collect, default=argparse.SUPPRESS, **options
+    )
+
+
+def _numbers(example: str) -> Callable[[str], tuple[str, list[float]]]:
+    """A parser for a name and as many numbers as `example` has."""
+
+    def parse(text: str) -> tuple[str, list[float]]:
+        name, _, numbers = text.partition("=")
+        try:
+            return name.strip(), [
+                float(n) for n, _ in zip(numbers.split(","), example.split(","), strict=True)
+            ]
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected the form {example}, not {text!r}") from None
+
+    return parse

@@ -1,0 +1,116 @@
+"""The project's jobs. Each installs what it needs, at the versions in constraints.txt."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nox
+
+nox.needs_version = ">=2025.2"
+nox.options.sessions = ["lint", "typecheck", "tests"]
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.error_on_missing_interpreters = True
+
+ROOT = Path(__file__).resolve().parent
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+
+
+def install(session: nox.Session, *requirements: str, groups: tuple[str, ...] = ()) -> None:
+    tools = nox.project.dependency_groups(PROJECT, *groups)
+    session.install("--constraint", "constraints.txt", *requirements, *tools)
+
+
+def install_afresh(session: nox.Session, source: str) -> None:
+    """Install knowtrace from `source`, even where the reused environment has that version already."""
+    install(session, source)
+    session.install("--force-reinstall", "--no-deps", source)
+
+
+def build_wheel(session: nox.Session, folder: Path) -> str:
+    # setuptools would pack whatever an earlier build left behind.
+    shutil.rmtree(ROOT / "build", ignore_errors=True)
+    install(session, "build")
+    installer = "uv" if session.venv_backend == "uv" else "pip"
+    session.run("python", "-m", "build", "--wheel", "--installer", installer, "--outdir", folder, silent=True)
+    return str(next(folder.glob("*.whl")))
+
+
+def run_script(session: nox.Session, name: str, *arguments: str) -> None:
+    """Run a script of benchmarks/, with paths in the user's arguments relative to where they stand."""
+    install(session, "--editable", ".")
+    session.chdir(session.invoked_from)
+    session.run("python", ROOT / "benchmarks" / name, *arguments, *session.posargs)
+
+
+@nox.session
+def fit(session: nox.Session) -> None:
+    """Fit a log and write a report. Arguments after -- go to `knowtrace fit`."""
+    install(session, "--editable", ".")
+    session.chdir(session.invoked_from)
+    session.run("knowtrace", "fit", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests. Those on real logs run where KNOWTRACE_DATA names their folder."""
+    install(session, "--editable", ".", groups=("tests",))
+    session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile"]))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style and formatting with ruff."""
+    install(session, groups=("lint",))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def typecheck(session: nox.Session) -> None:
+    """Run strict mypy on the installed wheel, where the four folders have their real names."""
+    with TemporaryDirectory() as scratch:
+        install_afresh(session, build_wheel(session, Path(scratch)))
+        install(session, groups=("typecheck",))
+        with session.chdir(scratch):
+            cache = f"--cache-dir={ROOT / '.mypy_cache'}"
+            session.run(
+                "mypy", "--strict", f"--config-file={ROOT / 'pyproject.toml'}", cache, "-p", "knowtrace"
+            )
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Run `knowtrace fit` outside the checkout, installed from a wheel and then from the last commit."""
+    with TemporaryDirectory() as scratch:
+        for name, source in {
+            "wheel": build_wheel(session, Path(scratch)),
+            "git": f"git+{ROOT.as_uri()}",
+        }.items():
+            install_afresh(session, source)
+            with session.chdir(scratch):
+                session.run("knowtrace", "fit", "--out", name, *session.posargs)
+                if "<svg" not in Path(name, "report.html").read_text(encoding="utf-8"):
+                    session.error(f"The report from the {name} install has no figure.")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Time EM against pyBKT's C++ build, and NUTS from a cold start. Arguments: [TRAIN [TEST]]."""
+    peer = session.cache_dir.resolve() / "pybkt"
+    python = str(peer / "bin" / "python")
+    session.run("python", "-m", "venv", peer)
+    pip = (python, "-m", "pip", "install", "--quiet")
+    session.run(
+        *pip, "numpy", "pandas", "requests", "scikit-learn==1.7.2", "setuptools", "wheel", external=True
+    )
+    # A plain install gives the pure-Python build, which is a hundred times slower.
+    session.run(*pip, "--no-build-isolation", "--no-binary", "pyBKT", "pyBKT==1.4.3", external=True)
+    run_script(session, "em_against_pybkt.py", python)
+    run_script(session, "nuts_cold_and_warm.py")
+
+
+@nox.session
+def calibrate(session: nox.Session) -> None:
+    """Check by simulation that posterior intervals cover at their nominal rate."""
+    run_script(session, "calibration.py")

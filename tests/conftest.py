@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import knowtrace as kt
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("KNOWTRACE_DATA"):
+        pytest.skip("KNOWTRACE_DATA does not name a folder of real logs")
+    return Path(os.environ["KNOWTRACE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def small_log():
+    return kt.simulate(students=120, skills=3, seed=5)
+
+
+@pytest.fixture(scope="session")
+def small_posterior(small_log):
+    return kt.fit(small_log, "bkt-st")

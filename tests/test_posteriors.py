@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from oracles import by_parameter, log_of
+
+import knowtrace as kt
+from knowtrace.inference import pymc_nuts
+
+
+def standard_error(summary):
+    return summary["sd"] / np.sqrt(summary["ess_bulk"])
+
+
+def test_pymc_and_numpyro_agree_within_monte_carlo_error(small_log, small_posterior):
+    one, other = small_posterior.summary(), kt.fit(small_log, "bkt-st", backend="numpyro").summary()
+    assert (abs(one["mean"] - other["mean"]) < 4 * np.hypot(standard_error(one), standard_error(other))).all()
+    np.testing.assert_allclose(one["sd"], other["sd"], rtol=0.12)
+
+
+def test_nuts_and_svi_give_the_posterior_that_importance_sampling_gives():
+    """The oracle weights constrained prior draws by the likelihood, so it checks priors and Jacobians too."""
+    sequences = [[0, 1, 1, 1], [0, 0, 1, 0, 1], [1, 1, 1]]
+    shapes = {"initial": (2, 3), "learn": (1, 4), "guess": (3, 3), "slip": (2, 3)}
+    draws = np.random.default_rng(0).beta(*np.transpose(list(shapes.values())), size=(400_000, 4))
+    draws = draws[draws[:, 2] + draws[:, 3] < 1]
+    initial, learn, guess, slip = draws.T
+    weights = np.ones(len(draws))
+    for answers in sequences:
+        unknown, known = 1 - initial, initial
+        for right in answers:
+            unknown, known = unknown * (guess if right else 1 - guess), known * (1 - slip if right else slip)
+            unknown, known = unknown * (1 - learn), known + unknown * learn
+        weights *= unknown + known
+    mean = np.average(draws, axis=0, weights=weights)
+    sd = np.sqrt(np.average((draws - mean) ** 2, axis=0, weights=weights))
+
+    model = kt.BKT(priors={name: kt.Beta(*own) for name, own in shapes.items()})
+    summary = kt.fit(log_of(sequences), model).summary()
+    assert (abs(summary["mean"] - mean) < 4 * standard_error(summary)).all()
+    np.testing.assert_allclose(summary["sd"], sd, rtol=0.06)
+    approximate = kt.fit(log_of(sequences), model, method="svi")
+    np.testing.assert_allclose(by_parameter(approximate), mean, atol=0.025)
+    np.testing.assert_allclose(by_parameter(approximate, "sd"), sd, rtol=0.2)
+
+
+def test_svi_is_flagged_when_it_has_not_found_the_posterior():
+    log = kt.simulate(students=3000, skills=1)
+    assert "approximation" in kt.fit(log, kt.BKTST(forgetting=True), method="svi", steps=1).flagged()
+
+
+def test_default_priors_centre_the_shift_on_zero():
+    draws = kt.BKTST().draw_prior(100_000, np.random.default_rng(0))
+    assert (draws[:, [3, 5]] - draws[:, [2, 4]]).mean(axis=0) == pytest.approx(0, abs=0.004)
+    assert (draws[:, 2:4] + draws[:, 4:] < 1).all()
+
+
+@pytest.mark.parametrize("fault", ["diverges", "disagrees"])
+@pytest.mark.parametrize(("faulty_rounds", "retries", "flagged"), [(1, 1, None), (3, 2, ["skill-2"])])
+def test_a_failing_skill_is_resampled_and_then_flagged(
+    monkeypatch, small_log, fault, faulty_rounds, retries, flagged
+):
+    runs, sample = [], pymc_nuts.sample
+
+    def spoiled(skills, run, label):
+        runs.append(run)
+        chains, position = sample(skills, run, label), list(run.which).index(1)
+        if len(runs) <= faulty_rounds and fault == "diverges":
+            chains.statistics["diverging"][position, 0, 0] = True
+        elif len(runs) <= faulty_rounds:
+            chains.shares[position, 0] /= 2
+        return chains
+
+    monkeypatch.setattr(pymc_nuts, "sample", spoiled)
+    fit = kt.fit(small_log)
+    assert fit.diagnostics["retries"].sel(skill="skill-2") == retries
+    assert fit.flagged().get("sampling") == flagged
+    assert runs[1].target_accept > runs[0].target_accept
+    assert len(runs[1].which) < len(runs[0].which)
+
+
+def test_diagnostics_are_arvizs(small_posterior):
+    import arviz as az
+
+    data, own = small_posterior.to_arviz(), small_posterior.diagnostics.sel(parameter="learn")
+    np.testing.assert_allclose(own["r_hat"], az.rhat(data)["learn"])
+    np.testing.assert_allclose(own["ess_bulk"], az.ess(data)["learn"])

@@ -1,0 +1,40 @@
+import pytest
+
+import knowtrace as kt
+
+
+@pytest.fixture(scope="module")
+def assist2009(real_data):
+    return [kt.read_log(real_data / f"three-line/assist2009-{part}.csv") for part in ("train", "test")]
+
+
+def test_templates_file_counts(real_data):
+    counts = kt.read_log(real_data / "assistments/templates.csv.gz").counts
+    expected = {"rows": 217_726, "responses": 197_461, "students": 3508, "skills": 45, "templates": 234}
+    assert expected.items() <= counts.items()
+
+
+def test_duplicates_in_an_unsorted_export(real_data):
+    log = kt.read_log(real_data / "assistments/sample-250-students.csv", scaffolding=True)
+    assert (log.counts["rows"], log.counts["responses"], log.dropped) == (18_981, 15_882, {"duplicate": 5456})
+
+
+def test_scaffolding_is_counted(real_data):
+    log = kt.read_log(real_data / "assistments/sample-15-students.csv")
+    assert log.dropped["scaffolding"] == 405
+    assert log.frame.index.nunique() + sum(log.dropped.values()) == 1887
+
+
+def test_em_reaches_the_best_known_likelihood(assist2009):
+    fit = kt.fit(assist2009[0], method="em")
+    assert fit.diagnostics["log_likelihood"].sum() >= -127_360
+    assert (fit.posterior["guess"] + fit.posterior["slip"] < 1).all()
+    assert kt.score(fit.predict(assist2009[1]))["auc"] >= 0.712
+
+
+def test_nuts_converges(assist2009):
+    fit = kt.fit(assist2009[0])
+    sound = fit.summary().query("~flag.str.contains('sampling')")
+    assert len(fit.flagged().get("sampling", [])) <= 3
+    assert (sound["r_hat"] <= 1.01).all()
+    assert (sound["ess_bulk"] >= 400).all()
