@@ -74,19 +74,14 @@ def typecheck(session: nox.Session) -> None:
         install(session, groups=("typecheck",))
         with session.chdir(scratch):
             cache = f"--cache-dir={ROOT / '.mypy_cache'}"
-            session.run(
-                "mypy", "--strict", f"--config-file={ROOT / 'pyproject.toml'}", cache, "-p", "knowtrace"
-            )
+            session.run("mypy", "--strict", f"--config-file={ROOT / 'pyproject.toml'}", cache, "-p", "knowtrace")
 
 
 @nox.session
 def package(session: nox.Session) -> None:
     """Run `knowtrace fit` outside the checkout, installed from a wheel and then from the last commit."""
     with TemporaryDirectory() as scratch:
-        for name, source in {
-            "wheel": build_wheel(session, Path(scratch)),
-            "git": f"git+{ROOT.as_uri()}",
-        }.items():
+        for name, source in {"wheel": build_wheel(session, Path(scratch)), "git": f"git+{ROOT.as_uri()}"}.items():
             install_afresh(session, source)
             with session.chdir(scratch):
                 session.run("knowtrace", "fit", "--out", name, *session.posargs)
@@ -101,9 +96,7 @@ def bench(session: nox.Session) -> None:
     python = str(peer / "bin" / "python")
     session.run("python", "-m", "venv", peer)
     pip = (python, "-m", "pip", "install", "--quiet")
-    session.run(
-        *pip, "numpy", "pandas", "requests", "scikit-learn==1.7.2", "setuptools", "wheel", external=True
-    )
+    session.run(*pip, "numpy", "pandas", "requests", "scikit-learn==1.7.2", "setuptools", "wheel", external=True)
     # A plain install gives the pure-Python build, which is a hundred times slower.
     session.run(*pip, "--no-build-isolation", "--no-binary", "pyBKT", "pyBKT==1.4.3", external=True)
     run_script(session, "em_against_pybkt.py", python)

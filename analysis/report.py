@@ -26,9 +26,7 @@ def write_report(fits: Fit | Iterable[Fit], path: str | PathLike[str]) -> None:
     fits = [fits] if isinstance(fits, Fit) else list(fits)
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise DataError("A report needs one or more fits, from knowtrace.fit or knowtrace.load.")
-    data = {
-        fit.provenance["data"]["sha256"]: fit.provenance["data"] for fit in fits if "data" in fit.provenance
-    }
+    data = {fit.provenance["data"]["sha256"]: fit.provenance["data"] for fit in fits if "data" in fit.provenance}
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = pages.from_string((files("knowtrace.analysis") / "report.html.jinja").read_text("utf-8"))
     page = template.render(
@@ -44,11 +42,7 @@ def write_report(fits: Fit | Iterable[Fit], path: str | PathLike[str]) -> None:
 
 def _shift_section(fit: Fit) -> dict[str, Any]:
     skills = comparable_skills(fit)
-    section = {
-        "fit": fit,
-        "skills": skills,
-        "left_out": sorted(set(fit.skills) - set(skills), key=fit.skills.index),
-    }
+    section = {"fit": fit, "skills": skills, "left_out": sorted(set(fit.skills) - set(skills), key=fit.skills.index)}
     if not skills:
         return section
     summary = fit.summary()

@@ -54,9 +54,7 @@ def main() -> None:
     result = pd.concat({name: calibrate(model, options, k) for k, (name, model) in enumerate(models.items())})
     p_values = result.filter(like="_p").to_numpy()
     print(result.round(3).to_string())
-    print(
-        f"Mean coverage {result['coverage'].mean():.4f}; smallest of {p_values.size} p-values {p_values.min():.4f}"
-    )
+    print(f"Mean coverage {result['coverage'].mean():.4f}; smallest of {p_values.size} p-values {p_values.min():.4f}")
     if p_values.min() < FALSE_ALARM / p_values.size:
         sys.exit("The intervals are not calibrated.")
 

@@ -24,9 +24,7 @@ def quality(fit: kt.Fit, train: kt.Log, test: kt.Log) -> dict[str, float]:
     trace = fit.trace(train)
     values = fit.summary().pivot(index="skill", columns="parameter", values="mean")
     return {
-        "log_likelihood": np.log(
-            trace["p_correct"].where(trace["correct"] == 1, 1 - trace["p_correct"])
-        ).sum(),
+        "log_likelihood": np.log(trace["p_correct"].where(trace["correct"] == 1, 1 - trace["p_correct"])).sum(),
         "degenerate_skills": (values["guess"] + values["slip"] >= 1).sum(),
         "test_auc": kt.score(fit.predict(test))["auc"],
     }
@@ -54,9 +52,7 @@ def main(peer_python: str, *paths: str) -> None:
                 rows.append({"tool": "pyBKT", "seconds": reply["seconds"], **quality(theirs, train, test)})
 
     first, later = pd.DataFrame(rows[:2]).set_index("tool"), pd.DataFrame(rows[2:]).groupby("tool")
-    result = later.median().assign(
-        worst_likelihood=later["log_likelihood"].min(), first_call=first["seconds"]
-    )
+    result = later.median().assign(worst_likelihood=later["log_likelihood"].min(), first_call=first["seconds"])
     print(f"{train}\n\nMedians of {ROUNDS} seeds, after one first call each:\n{result.round(4).to_string()}")
     print(f"knowtrace is {result['seconds']['pyBKT'] / result['seconds']['knowtrace']:.1f} times as fast.")
 

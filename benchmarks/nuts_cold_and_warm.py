@@ -20,20 +20,8 @@ def main(*paths: str) -> None:
     train, test = train_and_test(list(paths))
     with TemporaryDirectory() as scratch:
         write_csv(train.frame, Path(scratch, "log.csv"))
-        caches = {
-            "NUMBA_CACHE_DIR": f"{scratch}/numba",
-            "PYTENSOR_FLAGS": f"base_compiledir={scratch}/pytensor",
-        }
-        command = [
-            sys.executable,
-            "-m",
-            "knowtrace",
-            "fit",
-            "log.csv",
-            "--model=bkt",
-            "--no-report",
-            "--quiet",
-        ]
+        caches = {"NUMBA_CACHE_DIR": f"{scratch}/numba", "PYTENSOR_FLAGS": f"base_compiledir={scratch}/pytensor"}
+        command = [sys.executable, "-m", "knowtrace", "fit", "log.csv", "--model=bkt", "--no-report", "--quiet"]
         for state in ("Nothing compiled yet", "Compiled code on disk"):
             start = time.perf_counter()
             subprocess.run(command, cwd=scratch, env=os.environ | caches, check=True)
@@ -43,12 +31,8 @@ def main(*paths: str) -> None:
     summary = fit.summary()
     sound = summary[~summary["flag"].str.contains("sampling")]
     print(f"{fit}\nSkills resampled: {int((fit.diagnostics['retries'] > 0).sum())}")
-    print(
-        f"Where not flagged for sampling: R-hat <= {sound['r_hat'].max():.4f}, ESS >= {sound['ess_bulk'].min():.0f}"
-    )
-    print(
-        f"Median over skills of the smallest ESS: {summary.groupby('skill')['ess_bulk'].min().median():.0f}"
-    )
+    print(f"Where not flagged for sampling: R-hat <= {sound['r_hat'].max():.4f}, ESS >= {sound['ess_bulk'].min():.0f}")
+    print(f"Median over skills of the smallest ESS: {summary.groupby('skill')['ess_bulk'].min().median():.0f}")
     print(f"Test AUC: {kt.score(fit.predict(test))['auc']:.4f}")
 
 

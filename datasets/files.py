@@ -27,9 +27,7 @@ def _explained(path: Path) -> Iterator[None]:
         raise DataError(f"Cannot read {path}: {error}.") from None
     except (OSError, UnicodeError, csv.Error, pa.ArrowException) as error:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            advice = (
-                "Save it as UTF-8 text, or name its encoding with encoding= (--encoding), such as cp1252."
-            )
+            advice = "Save it as UTF-8 text, or name its encoding with encoding= (--encoding), such as cp1252."
         else:
             advice = "It should be a whole text table, with a header and the same columns in every row."
         raise DataError(f"Cannot read {path}: {error}. {advice}") from None
@@ -84,9 +82,7 @@ def read_three_line(path: Path, encoding: str) -> pd.DataFrame:
     remaining = iter(lines)
     for number, (count, *others) in remaining:
         if others or not count.strip().isdecimal() or len(count) > 18:
-            raise DataError(
-                f"Line {number} of {path} should hold a student's number of answers, and no more."
-            )
+            raise DataError(f"Line {number} of {path} should hold a student's number of answers, and no more.")
         counts.append(int(count))
         for kind, column in {"question ids": skills, "answers": answers}.items() if counts[-1] else ():
             _, cells = next(remaining, (0, []))

@@ -25,16 +25,12 @@ def as_labels(column: "pd.Series[Any]") -> pd.Categorical:
     positions, distinct = pd.factorize(column)
     if not pd.api.types.is_integer_dtype(distinct) and distinct.dtype != "str":
         # One blank cell turns a frame's whole numbers into floats.
-        distinct = pd.Index(
-            [f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in distinct]
-        )
+        distinct = pd.Index([f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in distinct])
     text = distinct.astype("str").str.strip()
     labels = text[text != ""].unique().sort_values()
     padded = labels.str.replace(r"([0-9]+)", "0" * 20 + r"\1", regex=True)
     labels = labels[np.argsort(padded.str.replace(r"0*([0-9]{20})", r"\1", regex=True), kind="stable")]
-    return pd.Categorical.from_codes(
-        np.append(labels.get_indexer(text), -1)[positions], labels, validate=False
-    )
+    return pd.Categorical.from_codes(np.append(labels.get_indexer(text), -1)[positions], labels, validate=False)
 
 
 def as_answers(column: "pd.Series[Any]", pass_mark: float | None, place: Place) -> NDArray[np.int8]:

@@ -16,7 +16,7 @@ from knowtrace.models.skills import Skills
 
 FLAGS = {
     "sampling": "The chains diverged or disagreed, even when resampled. Do not rely on this skill's intervals.",
-    "approximation": "The variational approximation misses part of this skill's posterior. Use nuts.",
+    "approximation": "The variational approximation is far from this skill's posterior. Use nuts.",
     "not-converged": "The search ran out of steps before it settled.",
     "constraint-binds": "The data favour guess + slip of 1 or more, so BKT describes this skill poorly.",
     "degenerate": "Guess + slip is 1 or more: a right answer counts against mastery.",
@@ -88,10 +88,7 @@ def _of_conditions(model: BKT, raised: Bools) -> Bools:
 def _occasions(skills: Skills, values: Floats) -> tuple[Floats, Floats]:
     """Each skill's log-likelihood, and how often each parameter is expected to have come into play."""
     model = skills.model
-    found = [
-        expected_events(rates, *plan)
-        for rates, (plan, _) in zip(model.rates(values), skills.plans, strict=True)
-    ]
+    found = [expected_events(rates, *plan) for rates, (plan, _) in zip(model.rates(values), skills.plans, strict=True)]
     log_likelihood, events = map(np.array, zip(*found, strict=True))
     owner = model.slots[..., None] == np.arange(len(model.parameters))
     return log_likelihood, np.einsum("kcre,crp->kp", events, owner)

@@ -84,9 +84,7 @@ def climb(
 
 
 @compiled
-def _jump(
-    problem: Problem, values: Floats, once: Floats, twice: Floats, reach: float
-) -> tuple[float, Floats]:
+def _jump(problem: Problem, values: Floats, once: Floats, twice: Floats, reach: float) -> tuple[float, Floats]:
     """A stride of at most `reach` along two steps' path, and where it leads. A stride of 1 leads to `twice`."""
     speed, bend = 0.0, 1e-300
     for p in range(len(values)):

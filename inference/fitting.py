@@ -68,10 +68,7 @@ def fit(
     skills = Skills.from_log(model, log)
     estimate = _estimate(skills, chosen, backend, seed, f"{model.name} by {method}" if progress else None)
 
-    groups = {
-        "posterior": label_draws(model, log.skills, estimate.values),
-        "diagnostics": diagnose(skills, estimate),
-    }
+    groups = {"posterior": label_draws(model, log.skills, estimate.values), "diagnostics": diagnose(skills, estimate)}
     if estimate.statistics:
         groups["sample_stats"] = label_statistics(log.skills, estimate.statistics)
     data = {
@@ -113,9 +110,7 @@ def from_parameters(model: str | BKT, table: pd.DataFrame) -> Fit:
     return Fit(model, groups, {"method": "given values", "versions": dict(_versions(()))})
 
 
-def _resolve(
-    method: str, backend: str | None, settings: Mapping[str, Any]
-) -> tuple[str, Search | Nuts | Svi]:
+def _resolve(method: str, backend: str | None, settings: Mapping[str, Any]) -> tuple[str, Search | Nuts | Svi]:
     require_known("method", method, METHODS)
     kind, backends = METHODS[method]
     if backend is not None and backend not in backends:
@@ -125,17 +120,13 @@ def _resolve(
     for name in settings.keys() - known:
         on_model = name in {option.name for option in fields(BKT)}
         advice = (
-            f"It belongs to the model: pass knowtrace.BKT({name}=...)."
-            if on_model
-            else f"It has: {listing(known)}."
+            f"It belongs to the model: pass knowtrace.BKT({name}=...)." if on_model else f"It has: {listing(known)}."
         )
         raise DataError(f"{method} has no setting {name!r}. {advice}")
     return backend or next(iter(backends)), kind(**settings)
 
 
-def _estimate(
-    skills: Skills, settings: Search | Nuts | Svi, backend: str, seed: int, label: str | None
-) -> Estimate:
+def _estimate(skills: Skills, settings: Search | Nuts | Svi, backend: str, seed: int, label: str | None) -> Estimate:
     # The samplers' libraries take seconds to import, so only the chosen one is.
     if isinstance(settings, Nuts):
         from knowtrace.inference.nuts import sample_posterior

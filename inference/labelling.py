@@ -19,9 +19,7 @@ def label_draws(model: BKT, names: list[str], values: Floats) -> xr.Dataset:
     variables = {}
     for rate in dict.fromkeys(parameter.rate for parameter in model.parameters):
         own = [p for p, parameter in enumerate(model.parameters) if parameter.rate == rate]
-        variables[rate] = (
-            ((*_DIMS, "condition"), values[..., own]) if own[1:] else (_DIMS, values[..., own[0]])
-        )
+        variables[rate] = ((*_DIMS, "condition"), values[..., own]) if own[1:] else (_DIMS, values[..., own[0]])
     conditions = {"condition": list(model.conditions)} if model.conditions[1:] else {}
     return xr.Dataset(variables, {**_coordinates(names, values), **conditions})
 

@@ -49,9 +49,7 @@ def maximum_likelihood(skills: Skills, settings: Em, seed: int, label: str | Non
 def posterior_mode(skills: Skills, settings: Search, seed: int, label: str | None) -> Modes:
     """The mode on the probability scale, so that flat priors give EM's estimate."""
     if (skills.model.prior_shapes < 1).any():
-        raise DataError(
-            "A Beta prior with alpha or beta below 1 has no mode for map to find. Use nuts or svi."
-        )
+        raise DataError("A Beta prior with alpha or beta below 1 has no mode for map to find. Use nuts or svi.")
     return find_modes(skills, skills.model.prior_shapes - 1, settings, seed, label)
 
 
@@ -73,9 +71,7 @@ def find_modes(
         own = np.where(evidence[k] > 0, starts, starts[0])
         return _search(problem, free, own, float(settings.tolerance), settings.max_steps, stop)
 
-    ends, heights, converged, binds = map(
-        np.array, zip(*run_tasks(search, range(len(skills)), label), strict=True)
-    )
+    ends, heights, converged, binds = map(np.array, zip(*run_tasks(search, range(len(skills)), label), strict=True))
     return Modes(ends, heights, converged, binds)
 
 

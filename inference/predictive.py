@@ -47,9 +47,7 @@ def replicate(
 
     tasks = list(zip(batches, seed.spawn(len(batches)), strict=True))
     attempts, right = np.concatenate(run_tasks(run, tasks, label, "batch"), axis=1)
-    return _group({"attempts": attempts, "right": right}, chains, "sequence").assign_coords(
-        observed(skills).coords
-    )
+    return _group({"attempts": attempts, "right": right}, chains, "sequence").assign_coords(observed(skills).coords)
 
 
 def observed(skills: Skills) -> xr.Dataset:

@@ -51,9 +51,7 @@ def sample(skills: Skills, run: Run, label: str | None) -> Chains:
     def one_chain(lane: tuple[int, ...], stop: Bools) -> None:
         plan, _ = plans[run.which[lane[0]]]
         sampler = nutpie.sample(
-            replace(
-                compiled.with_data(**plan._asdict()), initial_point_func=lambda seed: run.starts[lane].copy()
-            ),
+            replace(compiled.with_data(**plan._asdict()), initial_point_func=lambda seed: run.starts[lane].copy()),
             chains=1,
             cores=1,
             tune=run.warmup,
@@ -66,14 +64,10 @@ def sample(skills: Skills, run: Run, label: str | None) -> Chains:
         )
         while not stop[0]:
             with suppress(TimeoutError):
-                draws, stats = (
-                    pa.record_batch(part[0]) for part in sampler.wait(timeout=0.2).get_arrow_trace()
-                )
+                draws, stats = (pa.record_batch(part[0]) for part in sampler.wait(timeout=0.2).get_arrow_trace())
                 shares[lane] = draws["shares"].flatten().to_numpy().reshape(-1, len(alpha))[-run.steps :]
                 for name, kept in statistics.items():
-                    kept[lane] = stats[_NUTPIE_NAMES.get(name, name)].to_numpy(zero_copy_only=False)[
-                        -run.steps :
-                    ]
+                    kept[lane] = stats[_NUTPIE_NAMES.get(name, name)].to_numpy(zero_copy_only=False)[-run.steps :]
                 return
         sampler.cancel()
 

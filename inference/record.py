@@ -84,9 +84,7 @@ class Fit:
     def flagged(self) -> dict[str, list[str]]:
         """For each flag that was raised, the skills with a parameter that has it."""
         flags = [set("; ".join(row).split("; ")) for row in self.diagnostics["flag"].to_numpy()]
-        found = {
-            name: [s for s, own in zip(self.skills, flags, strict=True) if name in own] for name in FLAGS
-        }
+        found = {name: [s for s, own in zip(self.skills, flags, strict=True) if name in own] for name in FLAGS}
         return {name: skills for name, skills in found.items() if skills}
 
     def predict(self, log: Log, *, draws: int = 1000, progress: bool = True) -> pd.DataFrame:
@@ -160,21 +158,19 @@ class Fit:
         sizes = self.posterior.sizes
         draws = "a point estimate" if self.is_point else f"{sizes['chain']} x {sizes['draw']:,} draws"
         flags = ", ".join(f"{flag} {len(skills)}" for flag, skills in self.flagged().items())
-        return f"Fit of {name} by {self.method}: skills {sizes['skill']:,}, {draws}\n  skills flagged: {flags or 'none'}"
+        return (
+            f"Fit of {name} by {self.method}: skills {sizes['skill']:,}, {draws}\n  skills flagged: {flags or 'none'}"
+        )
 
     def _applied_to(self, log: Log, draws: int) -> tuple[Skills, Floats, Bools]:
         require_count("draws", draws)
         skills, values = Skills.from_log(self.model, log), plain_draws(self.model, self.posterior)
-        return skills, *tracing.class_rates(
-            skills, values[:, _spaced(values.shape[1], draws)], self.diagnostics
-        )
+        return skills, *tracing.class_rates(skills, values[:, _spaced(values.shape[1], draws)], self.diagnostics)
 
     def _fitted(self, log: Log) -> Skills:
         skills = Skills.from_log(self.model, log)
         if log.digest() != self.provenance.get("data", {}).get("sha256"):
-            raise DataError(
-                "This needs the log that the model was fitted to, and the one given differs from it."
-            )
+            raise DataError("This needs the log that the model was fitted to, and the one given differs from it.")
         return skills
 
 

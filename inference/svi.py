@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 import optax
 from arviz_stats.base import array_stats
 from numpyro.infer import SVI, Trace_ELBO
-from scipy.special import logit
+from scipy.special import logit, softmax
 
 from knowtrace.inference.estimate import Estimate
 from knowtrace.inference.modes import sampler_modes
@@ -21,6 +21,8 @@ from knowtrace.models.skills import Skills
 
 #: Above this Pareto k, importance ratios say that the approximation misses part of the posterior.
 MAX_PARETO_K = 0.7
+#: An approximation that is too wide passes that test, but few of its draws carry any weight.
+MIN_EFFICIENCY = 0.1
 _PARTICLES = 4
 _DRAWS_AT_ONCE = 100
 
@@ -62,8 +64,8 @@ def approximate_posterior(skills: Skills, settings: Svi, seed: int, label: str |
         drawn = [draw_batch(params, keys) for keys in jax.random.split(draw_key, (batches, _DRAWS_AT_ONCE))]
         shares, ratios = (np.concatenate(part)[: settings.draws] for part in zip(*drawn, strict=True))
 
-    pareto_k = array_stats.psislw(-ratios.T)[1]
+    log_weights, pareto_k = array_stats.psislw(-ratios.T)
+    efficiency = 1 / (softmax(log_weights, axis=1) ** 2).sum(axis=1) / settings.draws
+    sound = (pareto_k <= MAX_PARETO_K) & (efficiency >= MIN_EFFICIENCY)
     values = (shares * model.room(shares)).swapaxes(0, 1)[:, None]
-    return Estimate(
-        values, modes.binds, {"approximation": ~(pareto_k <= MAX_PARETO_K)}, {"pareto_k": pareto_k}
-    )
+    return Estimate(values, modes.binds, {"approximation": ~sound}, {"pareto_k": pareto_k, "efficiency": efficiency})

@@ -82,9 +82,7 @@ def mastery(skills: Skills, rates: Floats, fallback: Bools, label: str | None) -
     # The interval of a population mean would understate how little is known about one new skill.
     columns[:, 1:, borrowed | (n_draws == 1)] = np.nan
     names = [name + part for name in ("p_correct", *MASTERY) for part in ("", "_lower", "_upper")]
-    return skills.log.frame.assign(
-        **dict(zip(names, columns.reshape(15, -1), strict=True)), fallback=borrowed
-    )
+    return skills.log.frame.assign(**dict(zip(names, columns.reshape(15, -1), strict=True)), fallback=borrowed)
 
 
 def _by_row(skills: Skills, n_draws: int, work: Callable[[Ints], Floats], label: str | None) -> Floats:

@@ -35,11 +35,7 @@ def _parser() -> argparse.ArgumentParser:
         ("predict", "apply a saved fit to a log", _predict),
         ("simulate", "write a simulated log of skill-builders", _simulate),
     ):
-        declare(
-            commands.add_parser(
-                name, help=purpose, description=purpose.capitalize() + ".", allow_abbrev=False
-            )
-        )
+        declare(commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".", allow_abbrev=False))
     return parser
 
 
@@ -152,9 +148,7 @@ def _group(parser: argparse.ArgumentParser, name: str, title: str) -> Callable[.
 
     parser.set_defaults(**{name: {}})
     group = parser.add_argument_group(title)
-    return lambda flag, **options: group.add_argument(
-        flag, action=Collect, default=argparse.SUPPRESS, **options
-    )
+    return lambda flag, **options: group.add_argument(flag, action=Collect, default=argparse.SUPPRESS, **options)
 
 
 def _numbers(example: str) -> Callable[[str], tuple[str, list[float]]]:
@@ -163,9 +157,7 @@ def _numbers(example: str) -> Callable[[str], tuple[str, list[float]]]:
     def parse(text: str) -> tuple[str, list[float]]:
         name, _, numbers = text.partition("=")
         try:
-            return name.strip(), [
-                float(n) for n, _ in zip(numbers.split(","), example.split(","), strict=True)
-            ]
+            return name.strip(), [float(n) for n, _ in zip(numbers.split(","), example.split(","), strict=True)]
         except ValueError:
             raise argparse.ArgumentTypeError(f"expected the form {example}, not {text!r}") from None
 

@@ -84,9 +84,7 @@ def predict(
     if log.digest() == fitted.provenance.get("data", {}).get("sha256"):
         say("The model was fitted to these same answers, so new students will score somewhat worse.")
     if fallbacks := predictions["fallback"].sum():
-        say(
-            f"{fallbacks:,} predictions use population values, for what the fit never saw. See column fallback."
-        )
+        say(f"{fallbacks:,} predictions use population values, for what the fit never saw. See column fallback.")
     say(f"Wrote {out.absolute()}")
 
 
@@ -144,12 +142,8 @@ def _protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> N
         if path.is_dir():
             raise DataError(f"Cannot write {path}: it is a folder.")
         for other in taken:
-            if path.resolve() == other.resolve() or (
-                path.exists() and other.exists() and path.samefile(other)
-            ):
-                raise DataError(
-                    f"Writing {path} would replace {other}, which this run uses. Choose another --out."
-                )
+            if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+                raise DataError(f"Writing {path} would replace {other}, which this run uses. Choose another --out.")
         taken.append(path)
 
 

@@ -113,10 +113,7 @@ class BKT:
         position = {parameter: p for p, parameter in enumerate(self.parameters)}
         return np.array(
             [
-                [
-                    position.get(Parameter(rate, condition), position.get(Parameter(rate), -1))
-                    for rate in RATES
-                ]
+                [position.get(Parameter(rate, condition), position.get(Parameter(rate), -1)) for rate in RATES]
                 for condition in self.conditions
             ]
         )

@@ -131,9 +131,7 @@ def _multiply_logs(value: Floats, form: Ints, pairs: Ints) -> None:
             left, right = _logs(value, form, pairs[p, 0]), _logs(value, form, pairs[p, 1])
             for i in range(2):
                 for j in range(2):
-                    value[node, 2 * i + j] = np.logaddexp(
-                        left[2 * i] + right[j], left[2 * i + 1] + right[2 + j]
-                    )
+                    value[node, 2 * i + j] = np.logaddexp(left[2 * i] + right[j], left[2 * i + 1] + right[2 + j])
 
 
 @compiled

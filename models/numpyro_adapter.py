@@ -99,9 +99,7 @@ class BKTAnswers(Distribution):  # type: ignore[misc]
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> Any:
         def on_host(rates: Any, seed: Any) -> Any:
-            return replay(self.sequences, np.asarray(rates), np.random.default_rng(int(seed))).astype(
-                np.int32
-            )
+            return replay(self.sequences, np.asarray(rates), np.random.default_rng(int(seed))).astype(np.int32)
 
         rates = jnp.broadcast_to(self.rates, sample_shape + self.rates.shape).astype(jnp.float32)
         shape = jax.ShapeDtypeStruct(self.shape(sample_shape), jnp.int32)

@@ -98,11 +98,5 @@ def BKTAnswers(
         return replay(sequences, np.broadcast_to(rates, (*(size or ()), *rates.shape[-2:])), rng)
 
     return pm.CustomDist(
-        name,
-        rates,
-        logp=logp,
-        random=random,
-        signature=f"(c,5)->({len(sequences.correct)})",
-        dtype="int64",
-        **options,
+        name, rates, logp=logp, random=random, signature=f"(c,5)->({len(sequences.correct)})", dtype="int64", **options
     )

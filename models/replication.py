@@ -53,9 +53,7 @@ class Habits:
 
         conditions = np.zeros((ends[-1], len(skills.model.conditions)))
         np.add.at(conditions, (cell, skills.condition), 1)
-        return cls(
-            cell[starts], skills.skill[starts], stopping, conditions.cumsum(1) / reached.sum(1)[:, None]
-        )
+        return cls(cell[starts], skills.skill[starts], stopping, conditions.cumsum(1) / reached.sum(1)[:, None])
 
     def replicate(self, rates: Floats, rng: np.random.Generator) -> Ints:
         """(2, copies, sequences): attempts and right answers, from rates (copies, skills, conditions, 5)."""

@@ -51,7 +51,5 @@ class Sequences:
         """The plan for these attempts, had they been answered so."""
         correct = np.asarray(answers)
         if correct.shape != self.correct.shape or not np.isin(correct, (0, 1)).all():
-            raise DataError(
-                f"Expected {len(self.correct)} answers of 0 or 1, in the order of sequences.correct."
-            )
+            raise DataError(f"Expected {len(self.correct)} answers of 0 or 1, in the order of sequences.correct.")
         return plan_answers(correct, self.class_index, self.bounds, len(self.classes))[0]

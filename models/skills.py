@@ -38,9 +38,7 @@ class Skills:
         condition = model.condition_of(log)
         rows, bounds = sequence_order(log.frame)
         skill = codes(log.frame, "skill")[rows].astype(np.int32)
-        return cls(
-            model, log, rows, bounds, skill, log.frame["correct"].to_numpy(np.int8)[rows], condition[rows]
-        )
+        return cls(model, log, rows, bounds, skill, log.frame["correct"].to_numpy(np.int8)[rows], condition[rows])
 
     def __len__(self) -> int:
         return int(self.skill[-1]) + 1

@@ -73,21 +73,15 @@ def test_users_own_models_sample_the_posterior_that_quadrature_gives():
     expected = grid @ weights / weights.sum()
 
     with pm.Model():
-        pymc_adapter.BKTAnswers(
-            "answers", SEQUENCES, learn=pm.Uniform("learn"), **fixed, observed=SEQUENCES.correct
-        )
+        pymc_adapter.BKTAnswers("answers", SEQUENCES, learn=pm.Uniform("learn"), **fixed, observed=SEQUENCES.correct)
         drawn = pm.sample(1500, tune=300, chains=2, cores=1, random_seed=0, progressbar=False)
     assert drawn.posterior["learn"].mean().item() == pytest.approx(expected, abs=0.03)
 
     def model():
         learn = numpyro.sample("learn", numpyro.distributions.Uniform())
-        numpyro.sample(
-            "answers", numpyro_adapter.BKTAnswers(SEQUENCES, learn=learn, **fixed), obs=SEQUENCES.correct
-        )
+        numpyro.sample("answers", numpyro_adapter.BKTAnswers(SEQUENCES, learn=learn, **fixed), obs=SEQUENCES.correct)
 
-    sampler = numpyro.infer.MCMC(
-        numpyro.infer.NUTS(model), num_warmup=300, num_samples=3000, progress_bar=False
-    )
+    sampler = numpyro.infer.MCMC(numpyro.infer.NUTS(model), num_warmup=300, num_samples=3000, progress_bar=False)
     sampler.run(jax.random.key(0))
     assert float(sampler.get_samples()["learn"].mean()) == pytest.approx(expected, abs=0.03)
 

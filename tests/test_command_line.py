@@ -53,11 +53,7 @@ def test_predictions_line_up_with_the_input_rows():
     assert run("predict results/bkt.nc log.csv --student who") == 0
     expected = kt.load("results/bkt.nc").predict(kt.read_log("log.csv", student="who")).sort_index()
     table = pd.read_csv("predictions.csv")
-    assert table[["row", "correct", "fallback"]].to_numpy().tolist() == [
-        [1, 1, False],
-        [3, 0, False],
-        [4, 1, True],
-    ]
+    assert table[["row", "correct", "fallback"]].to_numpy().tolist() == [[1, 1, False], [3, 0, False], [4, 1, True]]
     np.testing.assert_allclose(table["p_correct"], expected["p_correct"])
     assert run("predict results/bkt.nc log.csv --student who --trace") == 0
     assert "mastery_smoothed" in pd.read_csv("predictions.csv")

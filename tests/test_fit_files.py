@@ -61,9 +61,7 @@ def test_log_likelihood_by_student_equals_the_sum_of_predictions(small_log):
     fit = kt.fit(small_log, "bkt-st", method="map").with_log_likelihood(small_log, student_ids=True)
     rows = fit.predict(small_log)
     expected = (
-        np.log(rows["p_correct"].where(rows["correct"] == 1, 1 - rows["p_correct"]))
-        .groupby(rows["student"])
-        .sum()
+        np.log(rows["p_correct"].where(rows["correct"] == 1, 1 - rows["p_correct"])).groupby(rows["student"]).sum()
     )
     found = fit.groups["log_likelihood"]["answers"].sel(student=list(expected.index))
     np.testing.assert_allclose(found.squeeze(), expected)
@@ -83,10 +81,7 @@ def test_replicates_follow_the_stop_rule():
         assert replicated[name].mean() == pytest.approx(observed[name].mean().item(), rel=0.03)
     # Only three right answers end a sequence at three attempts.
     assert ((replicated["attempts"] > 3) | (replicated["right"] == 3)).all()
-    spread = [
-        groups[name]["attempts"].mean("sequence").std()
-        for name in ("prior_predictive", "posterior_predictive")
-    ]
+    spread = [groups[name]["attempts"].mean("sequence").std() for name in ("prior_predictive", "posterior_predictive")]
     assert spread[0] > 5 * spread[1]
 
 
@@ -101,12 +96,7 @@ def test_files_that_are_not_whole_fits_are_named(saved, tmp_path):
     tree.to_netcdf(tmp_path / "newer.nc", engine="h5netcdf")
     xr.Dataset({"x": 1}).to_netcdf(tmp_path / "foreign.nc", engine="h5netcdf")
     (tmp_path / "cut.nc").write_bytes(saved.read_bytes()[:5000])
-    problems = {
-        "newer": "newer knowtrace",
-        "foreign": "not a knowtrace fit",
-        "cut": "cut short",
-        "none": "no file",
-    }
+    problems = {"newer": "newer knowtrace", "foreign": "not a knowtrace fit", "cut": "cut short", "none": "no file"}
     for name, message in problems.items():
         with pytest.raises(kt.DataError, match=message):
             kt.load(tmp_path / f"{name}.nc")

@@ -71,9 +71,7 @@ def test_an_estimate_on_the_bound_is_flagged(log):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_guess_shift_is_recovered(method):
-    found = by_parameter(
-        kt.fit(kt.simulate(TRUTH, students=3000, skills=1, seed=1), "bkt-st", **METHODS[method])
-    )
+    found = by_parameter(kt.fit(kt.simulate(TRUTH, students=3000, skills=1, seed=1), "bkt-st", **METHODS[method]))
     assert found[["guess[different]", "guess[same]"]].tolist() == pytest.approx([0.15, 0.4], abs=0.03)
 
 
@@ -89,7 +87,5 @@ def test_an_unguarded_script_finishes_on_the_spawn_start_method(tmp_path):
         "multiprocessing.set_start_method('spawn')\n"
         "print(kt.fit(kt.example_log(), draws=200))\n"
     )
-    run = subprocess.run(
-        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=True
-    )
+    run = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert run.stdout.count("Fit of bkt by nuts") == 1

@@ -9,9 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["datasets", "models", "inference", "analysis"]
-MODULES = {
-    f"knowtrace.{layer}.{path.stem}": path for layer in LAYERS for path in (ROOT / layer).glob("[a-z]*.py")
-}
+MODULES = {f"knowtrace.{layer}.{path.stem}": path for layer in LAYERS for path in (ROOT / layer).glob("[a-z]*.py")}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -26,9 +24,7 @@ def test_imports_go_one_way(layer):
             assert all(name.startswith(allowed) for name in names if name.startswith("knowtrace")), path
 
 
-@pytest.mark.parametrize(
-    "name", sorted(name for name, path in MODULES.items() if ">>>" in path.read_text("utf-8"))
-)
+@pytest.mark.parametrize("name", sorted(name for name, path in MODULES.items() if ">>>" in path.read_text("utf-8")))
 def test_docstring_examples(name):
     assert doctest.testmod(importlib.import_module(name)).failed == 0
 

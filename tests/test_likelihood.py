@@ -70,9 +70,7 @@ def test_5000_answers_with_a_tiny_slip(answers):
     assert value == pytest.approx(exact(rates), rel=1e-10)
     np.testing.assert_allclose(gradient, finite_differences(exact, rates, 1e-3), rtol=2e-3)
     classes = np.zeros(5000, dtype=np.int32)
-    p_correct = run_filter(rates[..., None].copy(), answers.astype(np.int8), classes, np.array([0, 5000]))[0][
-        :, 0
-    ]
+    p_correct = run_filter(rates[..., None].copy(), answers.astype(np.int8), classes, np.array([0, 5000]))[0][:, 0]
     assert np.log(np.where(answers, p_correct, 1 - p_correct)).sum() == pytest.approx(value, rel=1e-8)
 
 
@@ -80,9 +78,7 @@ def test_unequal_lengths_give_the_sum_of_their_parts():
     rng = np.random.default_rng(1)
     rates = rng.uniform(0.05, 0.5, (CLASSES, 5))
     sequences = [rng.integers([2, CLASSES], size=(length, 2)) for length in (1, 3, 50)]
-    values, gradients = zip(
-        *(value_and_gradient(rates, *planned([own])[0]) for own in sequences), strict=True
-    )
+    values, gradients = zip(*(value_and_gradient(rates, *planned([own])[0]) for own in sequences), strict=True)
     value, gradient = value_and_gradient(rates, *planned(sequences)[0])
     assert value == pytest.approx(sum(values))
     np.testing.assert_allclose(gradient, sum(gradients))

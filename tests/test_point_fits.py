@@ -46,11 +46,9 @@ def test_estimates_equal_a_general_optimisers(method):
 
     def cost(values):
         prior = stats.beta.logpdf(values, *model.prior_shapes.T).sum() if method == "map" else 0
-        return -prior - sum(
-            n * log_likelihood_without_forgetting(own, *values) for own, n in sequences.items()
-        )
+        return -prior - sum(n * log_likelihood_without_forgetting(own, *values) for own, n in sequences.items())
 
-    best = optimize.minimize(cost, [0.5, 0.2, 0.2, 0.2], bounds=[(0.01, 0.99)] * 4, tol=1e-13)
+    best = optimize.minimize(cost, [0.5, 0.2, 0.2, 0.2], bounds=[(1e-6, 0.99)] * 4, tol=1e-13)
     np.testing.assert_allclose(by_parameter(kt.fit(log, model, method=method)), best.x, atol=1e-3)
 
 
@@ -90,17 +88,7 @@ def test_forgetting_is_recovered():
 
 def test_point_fits_show_no_interval(small_log):
     summary = kt.fit(small_log, method="map").summary()
-    assert list(summary) == [
-        "skill",
-        "parameter",
-        "mean",
-        "sd",
-        "lower",
-        "upper",
-        "ess_bulk",
-        "r_hat",
-        "flag",
-    ]
+    assert list(summary) == ["skill", "parameter", "mean", "sd", "lower", "upper", "ess_bulk", "r_hat", "flag"]
     assert summary[["sd", "lower", "upper"]].isna().all().all()
 
 

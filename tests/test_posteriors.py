@@ -55,9 +55,7 @@ def test_default_priors_centre_the_shift_on_zero():
 
 @pytest.mark.parametrize("fault", ["diverges", "disagrees"])
 @pytest.mark.parametrize(("faulty_rounds", "retries", "flagged"), [(1, 1, None), (3, 2, ["skill-2"])])
-def test_a_failing_skill_is_resampled_and_then_flagged(
-    monkeypatch, small_log, fault, faulty_rounds, retries, flagged
-):
+def test_a_failing_skill_is_resampled_and_then_flagged(monkeypatch, small_log, fault, faulty_rounds, retries, flagged):
     runs, sample = [], pymc_nuts.sample
 
     def spoiled(skills, run, label):

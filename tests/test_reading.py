@@ -41,9 +41,7 @@ def test_order_is_by_value(read, times):
 
 def test_equal_timestamps_keep_file_order_and_merge_nothing(read):
     answers = np.random.default_rng(0).integers(2, size=40).tolist()
-    log = read(
-        "student,skill,correct,timestamp,item\n" + "".join(f"s,a,{answer},5,p\n" for answer in answers)
-    )
+    log = read("student,skill,correct,timestamp,item\n" + "".join(f"s,a,{answer},5,p\n" for answer in answers))
     assert (log.frame["correct"].tolist(), log.counts["responses"]) == (answers, 40)
 
 
@@ -130,9 +128,7 @@ names = st.text("ab0 ,\"'\n=é", min_size=1, max_size=4).filter(lambda name: nam
 
 @given(st.lists(st.tuples(names, names, st.integers(0, 1), names), min_size=1, max_size=20), st.randoms())
 def test_a_shuffled_file_gives_the_frames_log(tmp_path_factory, rows, random):
-    table = pd.DataFrame(rows, columns=["student", "skill", "correct", "template"]).assign(
-        order=range(len(rows))
-    )
+    table = pd.DataFrame(rows, columns=["student", "skill", "correct", "template"]).assign(order=range(len(rows)))
     before, path = table.copy(), tmp_path_factory.mktemp("shuffled") / "log.csv"
     table.iloc[random.sample(range(len(rows)), len(rows))].to_csv(path, index=False)
     log = kt.read_log(table)

@@ -41,9 +41,7 @@ def test_the_scatter_puts_same_above_different(small_posterior):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_users_text_stays_text(page_of, small_log):
     table = small_log.frame[["student", "skill", "correct", "template"]].copy()
-    table["skill"] = table["skill"].cat.rename_categories(
-        ["<script>x</script>", r"$\frac{$ 5", "分数 {{ 1 }}"]
-    )
+    table["skill"] = table["skill"].cat.rename_categories(["<script>x</script>", r"$\frac{$ 5", "分数 {{ 1 }}"])
     page = page_of(kt.fit(kt.read_log(table), "bkt-st", method="em"))
     assert "<script" not in page
     for shown in ("&lt;script&gt;x&lt;/script&gt;", r"$\frac{$ 5", "分数 {{ 1 }}"):
@@ -53,16 +51,10 @@ def test_users_text_stays_text(page_of, small_log):
 
 @pytest.mark.parametrize(
     ("templates", "model", "sentence"),
-    [
-        (0, "bkt", "has no templates"),
-        (1, "bkt-st", "No skill can show it"),
-        (3, "bkt", "BKT-ST was not fitted"),
-    ],
+    [(0, "bkt", "has no templates"), (1, "bkt-st", "No skill can show it"), (3, "bkt", "BKT-ST was not fitted")],
 )
 def test_a_log_that_cannot_show_a_shift_says_why(page_of, templates, model, sentence):
-    assert sentence in page_of(
-        kt.fit(kt.simulate(students=30, skills=2, templates=templates), model, method="em")
-    )
+    assert sentence in page_of(kt.fit(kt.simulate(students=30, skills=2, templates=templates), model, method="em"))
 
 
 def test_many_given_skills_are_all_in_the_table(page_of):

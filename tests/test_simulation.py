@@ -16,9 +16,7 @@ def test_accuracy_follows_the_learning_curve():
     table = table_of({"initial": 0.3, "learn": 0.2, "guess": 0.25, "slip": 0.1})
     log = kt.simulate(table, students=20_000, templates=0, stop_after=None, max_attempts=5)
     unknown = 0.7 * 0.8 ** np.arange(5)
-    np.testing.assert_allclose(
-        log.frame.groupby("attempt")["correct"].mean(), 0.9 - 0.65 * unknown, atol=0.012
-    )
+    np.testing.assert_allclose(log.frame.groupby("attempt")["correct"].mean(), 0.9 - 0.65 * unknown, atol=0.012)
     assert not log.has_templates
 
 
@@ -29,9 +27,7 @@ def test_the_bundled_log_is_the_default_simulation_and_says_so():
     assert means.to_dict() == pytest.approx(PAPER_MEANS, abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    "options", [{"students": 0}, {"parameters": {"guess": 2}}, {"parameters": {"luck": 0.1}}]
-)
+@pytest.mark.parametrize("options", [{"students": 0}, {"parameters": {"guess": 2}}, {"parameters": {"luck": 0.1}}])
 def test_bad_designs_are_refused(options):
     with pytest.raises(kt.DataError):
         kt.simulate(**options)

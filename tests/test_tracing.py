@@ -18,19 +18,12 @@ COLUMNS = ["mastery_before", "p_correct", "mastery_after"]
 
 
 def log_likelihood(predictions):
-    return np.log(
-        predictions["p_correct"].where(predictions["correct"] == 1, 1 - predictions["p_correct"])
-    ).sum()
+    return np.log(predictions["p_correct"].where(predictions["correct"] == 1, 1 - predictions["p_correct"])).sum()
 
 
 def test_bkt_exact_values():
     fit, log = kt.from_parameters("bkt", table_of(BKT)), log_of([[1, 1, 0, 1]])
-    expected = [
-        [0.4, 0.48, 0.75],
-        [0.8, 0.76, 0.947368],
-        [0.957895, 0.870526, 0.739837],
-        [0.79187, 0.754309, 0.944816],
-    ]
+    expected = [[0.4, 0.48, 0.75], [0.8, 0.76, 0.947368], [0.957895, 0.870526, 0.739837], [0.79187, 0.754309, 0.944816]]
     trace = fit.trace(log)
     np.testing.assert_allclose(trace[COLUMNS], expected, atol=1e-6)
     assert trace["mastery_next"].iloc[-1] == pytest.approx(0.955853, abs=1e-6)
