@@ -31,8 +31,7 @@ def build_wheel(session: nox.Session, folder: Path) -> str:
     # setuptools would pack whatever an earlier build left behind.
     shutil.rmtree(ROOT / "build", ignore_errors=True)
     install(session, "build")
-    installer = "uv" if session.venv_backend == "uv" else "pip"
-    session.run("python", "-m", "build", "--wheel", "--installer", installer, "--outdir", folder, silent=True)
+    session.run("python", "-m", "build", "--wheel", "--outdir", folder, silent=True)
     return str(next(folder.glob("*.whl")))
 
 

@@ -46,7 +46,7 @@ def forest(summary: pd.DataFrame) -> Figure:
             colour, marker = _STYLES[str(condition)]
             height = rows["row"] + {"different": -0.16, "same": 0.16}.get(str(condition), 0)
             axes.hlines(height, rows["lower"], rows["upper"], color=colour, linewidth=1.2)
-            label = f"{condition} template" if condition and axes is panels[-1] else None
+            label = f"{condition!s} template" if condition and axes is panels[-1] else None
             axes.plot(rows["mean"], height, marker, color=colour, markersize=3.5, label=label, clip_on=False)
         axes.set(xlim=(0, 1), ylim=(len(skills) - 0.4, -0.6), yticks=[], title=str(rate))
         axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "", ".5", "", "1"])

@@ -14,7 +14,7 @@ def comparable_skills(fit: Fit) -> list[str]:
     """The skills of a BKT-ST fit whose data inform guess and slip in both conditions."""
     table = fit.summary()
     lacking = table["parameter"].str.endswith("]") & table["flag"].str.contains(MEANINGLESS)
-    return [skill for skill, lacks in lacking.groupby(table["skill"], sort=False).any().items() if not lacks]
+    return table["skill"][~table["skill"].isin(table["skill"][lacking])].drop_duplicates().tolist()
 
 
 def mean_shifts(fit: Fit) -> pd.DataFrame:

@@ -81,7 +81,7 @@ def _identity(rows: pd.DataFrame, columns: Columns, place: Place) -> list[str]:
     if columns.order_is_id and (repeats := rows.duplicated(["student", "order", "skill"])).any():
         name = columns.headers["order"]
         raise DataError(
-            f"The student, skill and {name} of {place(int(repeats.idxmax()))} repeat an earlier row's, and no "
+            f"The student, skill and {name} of {place(int(repeats.index[repeats][0]))} repeat an earlier row's, and no "
             f"problem column says whether they are one answer. Give response={name!r} (--response) to drop "
             f"such rows as duplicates, or order={name!r} (--order) to keep them all."
         )

@@ -37,7 +37,7 @@ def first_line(path: Path, encoding: str) -> str:
     """The first line that is not blank."""
     with _explained(path), pa.input_stream(path) as stream:
         # A bad byte further down may lie in a column that is never read.
-        text = stream.read(_LONGEST_HEADER).decode(encoding, errors="replace")
+        text: str = stream.read(_LONGEST_HEADER).decode(encoding, errors="replace")
         line = text.removeprefix("\ufeff").lstrip("\r\n").split("\n")[0].split("\r")[0]
         if "\0" in line or "\ufffd" in line:
             raise UnicodeError(f"its first line is not {encoding} text")

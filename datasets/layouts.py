@@ -54,7 +54,7 @@ def choose_columns(headers: Sequence[Hashable], named: Mapping[str, str]) -> Col
     layout = next(layout for layout in LAYOUTS if set(layout.signature) <= set(plain))
 
     def find(name: str) -> Hashable | None:
-        found = [h for h in headers if h == name] or [h for h in headers if _plain(h) == _plain(name)]
+        found: list[Hashable] = [h for h in headers if h == name] or [h for h in headers if _plain(h) == _plain(name)]
         if len(found) > 1:
             raise DataError(f"{len(found)} columns are called {name!r}. Rename or remove all but one.")
         return found[0] if found else None

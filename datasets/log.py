@@ -95,7 +95,7 @@ def describe_counts(counts: Mapping[str, int]) -> str:
 
 def codes(frame: pd.DataFrame, column: str) -> NDArray[np.signedinteger[Any]]:
     """Each row's position among a label column's categories, or -1 for a blank."""
-    return frame[column].cat.codes.to_numpy()
+    return np.asarray(frame[column].cat.codes)
 
 
 def sequence_order(frame: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

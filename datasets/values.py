@@ -20,7 +20,7 @@ _WORDS = {
 _NO_ANSWER = ("na", "n/a", "nan", "null", ".")
 
 
-def as_labels(column: "pd.Series[Any]") -> pd.Categorical:
+def as_labels(column: "pd.Series[Any]") -> "pd.Categorical[str]":
     """Ids as the text that was written, less outer spaces. Blanks are missing; `2` sorts before `10`."""
     positions, distinct = pd.factorize(column)
     if not pd.api.types.is_integer_dtype(distinct) and distinct.dtype != "str":
@@ -52,7 +52,7 @@ def as_answers(column: "pd.Series[Any]", pass_mark: float | None, place: Place) 
             f"1 (right) or 0 (wrong). {advice}"
         )
     answers = np.where(blank, -1, score >= (1 if pass_mark is None else pass_mark))
-    return np.append(answers, -1).astype(np.int8)[labels.codes]
+    return np.asarray(np.append(answers, -1)[labels.codes], dtype=np.int8)
 
 
 def as_times(column: "pd.Series[Any]", place: Place) -> tuple[NDArray[Any], NDArray[np.bool_]]:
@@ -61,7 +61,7 @@ def as_times(column: "pd.Series[Any]", place: Place) -> tuple[NDArray[Any], NDAr
         column = _parse_times(column.astype("str").str.strip().replace("", None), place)
     blank = column.isna().to_numpy()
     if column.dtype.kind in "mM":
-        return column.array.view("int64"), blank  # type: ignore[return-value]
+        return column.array.view("int64"), blank
     return column.fillna(0).to_numpy(), blank
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.skills import Skills
 
 #: The statistics of each transition, under ArviZ's names, and the type in which they are kept.
-STATISTICS = {
+STATISTICS: dict[str, type[Any]] = {
     "diverging": np.bool_,
     "lp": np.float64,
     "energy": np.float64,
@@ -44,7 +45,7 @@ class Chains:
     """`shares` is (skills, chains, steps, parameters), and each statistic is (skills, chains, steps)."""
 
     shares: Floats
-    statistics: dict[str, NDArray[np.generic]]
+    statistics: dict[str, NDArray[Any]]
 
 
 Sampler = Callable[[Skills, Run, str | None], Chains]

@@ -39,7 +39,7 @@ def label_statistics(names: list[str], statistics: Mapping[str, NDArray[Any]]) -
         "lp": each["lp"].sum(axis=2),
         "energy": each["energy"].sum(axis=2),
     }
-    variables = {name: (_DIMS[:2], values) for name, values in joint.items()}
+    variables: dict[str, Any] = {name: (_DIMS[:2], values) for name, values in joint.items()}
     variables |= {f"skill_{name}": (_DIMS, values) for name, values in each.items()}
     return xr.Dataset(variables, _coordinates(names, each["lp"]))
 

@@ -38,7 +38,7 @@ class Modes:
 
     @property
     def best(self) -> Floats:
-        return self.ends[np.arange(len(self.ends)), self.heights.argmax(axis=1)]
+        return np.asarray(self.ends[np.arange(len(self.ends)), self.heights.argmax(axis=1)])
 
 
 def maximum_likelihood(skills: Skills, settings: Em, seed: int, label: str | None) -> Modes:

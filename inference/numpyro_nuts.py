@@ -56,4 +56,4 @@ def sample(skills: Skills, run: Run, label: str | None) -> Chains:
                 kept[name][:, position] = values
             bar.update()
     kept = {name: values.reshape(*lanes, *values.shape[1:]) for name, values in kept.items()}
-    return Chains(expit(kept.pop("logits")), dict(kept))
+    return Chains(expit(kept.pop("logits")), kept)

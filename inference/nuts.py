@@ -49,7 +49,7 @@ def sample_posterior(skills: Skills, settings: Nuts, backend: str, seed: int, la
         shares = chains.shares[:, :, thin - 1 :: thin]
         statistics = {name: values[:, :, thin - 1 :: thin] for name, values in chains.statistics.items()}
         # Thinning must not hide a divergence.
-        statistics["diverging"] = chains.statistics["diverging"].reshape(*shares.shape[:3], thin).any(axis=-1)
+        statistics["diverging"] = chains.statistics["diverging"].reshape(*shares.shape[:3], thin).max(axis=-1)
         values = shares * model.room(shares)
         checks = _check(values, statistics["diverging"]) | {"retries": np.full(len(which), retry)}
         for name, found in {"values": values, **statistics, **checks}.items():

@@ -72,4 +72,4 @@ def sample(skills: Skills, run: Run, label: str | None) -> Chains:
         sampler.cancel()
 
     run_tasks(one_chain, list(np.ndindex(lanes)), label, "chain")
-    return Chains(shares, dict(statistics))
+    return Chains(shares, statistics)

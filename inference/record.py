@@ -79,7 +79,8 @@ class Fit:
         """Each parameter's mean and sd over skills, leaving out those flagged uninformed or unidentified."""
         table = self.summary()
         informed = table["mean"].mask(table["flag"].str.contains(MEANINGLESS))
-        return informed.groupby(table["parameter"], sort=False).agg(mean="mean", sd="std", skills="count")
+        groups = informed.groupby(table["parameter"], sort=False)
+        return pd.DataFrame({"mean": groups.mean(), "sd": groups.std(), "skills": groups.count()})
 
     def flagged(self) -> dict[str, list[str]]:
         """For each flag that was raised, the skills with a parameter that has it."""

@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _fit(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add: Callable[..., object] = parser.add_argument
     add("data", nargs="?", type=Path, metavar="DATA", help="the log (default: a bundled, simulated one)")
     add("--out", type=Path, default=Path("results"), metavar="DIR", help="where to write (default: results)")
     add(
@@ -96,7 +96,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 
 def _simulate(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add: Callable[..., object] = parser.add_argument
     add("--out", type=Path, default=Path("simulated.csv"), metavar="FILE", help="default: simulated.csv")
     add("--truth", type=Path, metavar="FILE", help="also write the true parameters here")
     add("--seed", type=int, default=0, help="the same seed gives the same log (default: 0)")

@@ -134,9 +134,10 @@ class BKT:
 
     def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
         """(size, parameters): independent draws from the constrained prior."""
+        alpha, beta = self.prior_shapes.T
         kept = np.empty((0, len(self.parameters)))
         for _ in range(1000):
-            values = rng.beta(*self.prior_shapes.T, size=(max(size, 1000), len(self.parameters)))
+            values = rng.beta(alpha, beta, size=(max(size, 1000), len(self.parameters)))
             kept = np.concatenate([kept, values[(values < self.room(values)).all(axis=1)]])
             if len(kept) >= size:
                 return kept[:size]

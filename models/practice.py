@@ -52,4 +52,4 @@ def replay(sequences: Sequences, rates: Floats, rng: np.random.Generator) -> Int
 
     for attempt, (going, correct) in enumerate(practise(rates.reshape(-1, 5), len(copy), choose, stops, rng)):
         answers[copy[going], first[going] + attempt] = correct
-    return answers.reshape(*rates.shape[:-2], -1)
+    return np.asarray(answers.reshape(*rates.shape[:-2], -1))

@@ -43,7 +43,7 @@ class Sequences:
             names = [by] if isinstance(by, str) else list(by)
             for name in names:
                 require_known("column", name, list(frame.columns))
-            index = frame.groupby(names, dropna=False).ngroup().to_numpy()
+            index = np.asarray(frame.groupby(names, dropna=False).ngroup())
             classes = frame[names].iloc[np.unique(index, return_index=True)[1]].reset_index(drop=True)
         return cls(rows, bounds, frame["correct"].to_numpy(), index, classes)
 

@@ -118,5 +118,5 @@ def simulate(
     return replace(read_log(pd.DataFrame(columns)), source="simulated students", columns={})
 
 
-def _named(numbers: Ints, names: list[str]) -> pd.Categorical:
+def _named(numbers: Ints, names: list[str]) -> "pd.Categorical[str]":
     return pd.Categorical.from_codes(numbers, pd.Index(names))

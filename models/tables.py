@@ -21,14 +21,14 @@ def read_parameters(model: BKT, table: pd.DataFrame) -> tuple[list[str], Floats]
     means = pd.to_numeric(table["mean"], errors="coerce")
     for k, name, mean, given in zip(skill.codes, table["parameter"], means, table["mean"], strict=True):
         require_known(f"{model.name} parameter", name, model.labels)
-        where = f"{name} of skill {skill.categories[k]!r}"
+        where = f"{name} of skill {skill.categories[int(k)]!r}"
         if pd.isna(mean) or not 0 <= mean <= 1:
             raise DataError(f"The {where} must be a probability between 0 and 1, not {given}.")
         if not np.isnan(values[k, model.labels.index(name)]):
             raise DataError(f"The parameter table gives the {where} twice.")
         values[k, model.labels.index(name)] = mean
     for k, p in np.argwhere(np.isnan(values)):
-        raise DataError(f"The parameter table lacks the {model.labels[p]} of skill {skill.categories[k]!r}.")
+        raise DataError(f"The parameter table lacks the {model.labels[p]} of skill {skill.categories[int(k)]!r}.")
     return skill.categories.tolist(), values
 
 
