@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.layouts import Columns
 from knowtrace.datasets.log import LABELS, codes, complete, describe_counts
-from knowtrace.datasets.values import Place, as_answers, as_labels, as_times
+from knowtrace.datasets.values import Place, as_answers, as_labels, as_times, as_zeros
 
 
 def clean(
@@ -55,7 +55,7 @@ def _usable_rows(
         return place(int(rows.index[position]))
 
     if "original" in given and not scaffolding:
-        drop("scaffolding", as_labels(given["original"]).isin(["0", "0.0", "False", "FALSE", "false"]))
+        drop("scaffolding", as_zeros(given["original"]))
     drop("blank student", codes(rows, "student") < 0)
     tagged = np.append(rows["skill"].cat.categories.str.contains(r"[^~\s]"), False)
     drop("blank skill", ~tagged[codes(rows, "skill")])

@@ -58,7 +58,11 @@ def read_delimited(path: Path, headers: Collection[str], delimiter: str, encodin
         table = pyarrow.csv.read_csv(
             path,
             pyarrow.csv.ReadOptions(encoding=encoding),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+            ),
             pyarrow.csv.ConvertOptions(
                 include_columns=list(headers), column_types=dict.fromkeys(headers, pa.large_string())
             ),

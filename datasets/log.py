@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.values import as_labels
 
 LABELS = ("student", "skill", "template", "item")
 
@@ -68,7 +69,7 @@ class Log:
         keep = np.ones(len(self.frame), dtype=bool)
         for column, names in {"student": students, "skill": skills}.items():
             if names is not None:
-                wanted = pd.Index([names] if isinstance(names, str) else list(names)).astype(str)
+                wanted = as_labels(pd.Series([names] if isinstance(names, str) else list(names))).categories
                 missing = wanted.difference(self.frame[column].cat.categories)
                 if len(missing):
                     raise DataError(f"The log has no {column} {listing(missing, 10)}. See log.{column}s.")

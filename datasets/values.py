@@ -26,7 +26,8 @@ def as_labels(column: "pd.Series[Any]") -> "pd.Categorical[str]":
     if not pd.api.types.is_integer_dtype(distinct) and distinct.dtype != "str":
         # One blank cell turns a frame's whole numbers into floats.
         distinct = pd.Index([f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in distinct])
-    text = distinct.astype("str").str.strip()
+    # Spellings that look the same are one label.
+    text = distinct.astype("str").str.normalize("NFC").str.replace("\xa0", " ").str.strip()
     labels = text[text != ""].unique().sort_values()
     padded = labels.str.replace(r"([0-9]+)", "0" * 20 + r"\1", regex=True)
     labels = labels[np.argsort(padded.str.replace(r"0*([0-9]{20})", r"\1", regex=True), kind="stable")]
@@ -36,9 +37,7 @@ def as_labels(column: "pd.Series[Any]") -> "pd.Categorical[str]":
 def as_answers(column: "pd.Series[Any]", pass_mark: float | None, place: Place) -> NDArray[np.int8]:
     """1 for right, 0 for wrong and -1 for no answer."""
     labels = as_labels(column)
-    words = labels.categories.str.casefold().to_series()
-    blank = words.isin(_NO_ANSWER).to_numpy()
-    score = pd.to_numeric(words.replace(_WORDS), errors="coerce").to_numpy(float)
+    blank, score = labels.categories.str.casefold().isin(_NO_ANSWER), _scores(labels)
     valid = blank | (np.isin(score, (0, 1)) if pass_mark is None else np.isfinite(score))
     if not valid.all():
         row = int(np.argmin(np.append(valid, True)[labels.codes]))
@@ -53,6 +52,18 @@ def as_answers(column: "pd.Series[Any]", pass_mark: float | None, place: Place) 
         )
     answers = np.where(blank, -1, score >= (1 if pass_mark is None else pass_mark))
     return np.asarray(np.append(answers, -1)[labels.codes], dtype=np.int8)
+
+
+def as_zeros(column: "pd.Series[Any]") -> NDArray[np.bool_]:
+    """Which cells of a yes-or-no column say no."""
+    labels = as_labels(column)
+    return np.asarray(np.append(_scores(labels) == 0, False)[labels.codes])
+
+
+def _scores(labels: "pd.Categorical[str]") -> NDArray[np.float64]:
+    """The number that each category stands for, or NaN."""
+    words = labels.categories.str.casefold().to_series()
+    return pd.to_numeric(words.replace(_WORDS), errors="coerce").to_numpy(float)
 
 
 def as_times(column: "pd.Series[Any]", place: Place) -> tuple[NDArray[Any], NDArray[np.bool_]]:

@@ -20,7 +20,7 @@ FLAGS = {
     "not-converged": "The search ran out of steps before it settled.",
     "constraint-binds": "The data favour guess + slip of 1 or more, so BKT describes this skill poorly.",
     "degenerate": "Guess + slip is 1 or more: a right answer counts against mastery.",
-    "uninformed": "No answer bears on this parameter. Its value is the prior's or the starting one.",
+    "uninformed": "No answer bears on this parameter, or it is for a different template in a skill with only one.",
     "unidentified": "No student has three answers, and fewer cannot tell the parameters apart.",
     "low-data": "Fewer than 10 students, or fewer than 10 expected occasions for this parameter to act.",
     "at-bound": "The estimate is pressed against 0 or 1.",

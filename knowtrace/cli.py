@@ -1,6 +1,7 @@
 """The command line's words. The work is in `commands`, which is imported only once they have been parsed."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -13,6 +14,9 @@ import knowtrace
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 for success, 2 for bad input, and 130 after Ctrl-C."""
     options = vars(_parser().parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A skill's name that the terminal cannot show must not end the run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from knowtrace import commands
 

@@ -46,7 +46,7 @@ def test_equal_timestamps_keep_file_order_and_merge_nothing(read):
 
 
 def test_assistments_responses_duplicates_and_scaffolding(read):
-    rows = "2,u,p2,1,0,1_13,t\n1,u,p1,1,1,1,t\n1,u,p1,1,1,13,t\n3,u,p3,0,1,1,t\n4,u,p4,1,1,,t\n"
+    rows = "2,u,p2,1,0,1_13,t\n1,u,p1,1,1,1,t\n1,u,p1,1,1,13,t\n3,u,p3,0.00E+00,1,1,t\n4,u,p4,1,1,,t\n"
     log, doubled = read(ASSISTMENTS + rows), read(ASSISTMENTS + rows * 2)
     assert log.frame[["skill", "correct", "response"]].to_numpy().tolist() == [
         ["1", 1, 0],
@@ -106,6 +106,7 @@ def test_bad_files_name_their_fault(read, content, options, message):
         ("log.csv", lambda text: text.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig")),
         ("log.csv", lambda text: text.replace(PLAIN, " Student ,SKILL,Correct\n").encode()),
         ("log.csv", lambda text: text.replace(",1\n", ",TRUE\n").replace(",0\n", ",FALSE\n\n").encode()),
+        ("log.csv", lambda text: text.replace("t,é", "t,e\u0301\xa0").replace("s,b", "   \ns,b").encode()),
         ("log.csv.gz", lambda text: gzip.compress(text.encode())),
     ],
 )
