@@ -45,7 +45,7 @@ def replay(sequences: Sequences, rates: Floats, rng: np.random.Generator) -> Int
     first = sequences.bounds[sequence]
 
     def choose(going: Ints, attempt: int) -> Ints:
-        return copy[going] * n_classes + sequences.class_index[first[going] + attempt]
+        return np.asarray(copy[going] * n_classes + sequences.class_index[first[going] + attempt])
 
     def stops(going: Ints, attempt: int, streak: Ints) -> Bools:
         return lengths[sequence[going]] <= attempt + 1
