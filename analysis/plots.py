@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -13,6 +14,7 @@ from knowtrace.analysis.shifts import SHIFTED
 _STYLES = {"": ("#0b5394", "o"), "different": ("#0b5394", "o"), "same": ("#d55e00", "D")}
 _GUIDE = "#d9d9d9"
 _LONGEST_NAME = 36
+MOST_POINTS = 2000
 
 
 def same_against_different(summary: pd.DataFrame) -> Figure:
@@ -56,6 +58,30 @@ def forest(summary: pd.DataFrame) -> Figure:
     panels[0].set_yticks(range(len(skills)), map(_shortened, skills), fontsize=9, parse_math=False)
     if table["condition"].any():
         figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return figure
+
+
+def network_training(history: pd.DataFrame, best_epoch: int, summary: pd.DataFrame) -> Figure:
+    """A network's validation loss by epoch, and what one answer does to each question's prediction."""
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    curve, update = figure.subplots(1, 2)
+    validated = history["log_loss"].notna().any()
+    curve.plot(history["log_loss" if validated else "training_loss"], ".-", color=_STYLES[""][0])
+    curve.axvline(best_epoch, color="#777777", linewidth=0.8, linestyle="--")
+    curve.set(xlabel="epoch", ylabel="log loss of validation students" if validated else "training loss per answer")
+    curve.locator_params(axis="x", integer=True)
+
+    shown = summary.groupby("parameter").head(MOST_POINTS)
+    values = {name: rows.to_numpy() for name, rows in shown.groupby("parameter")["mean"]}
+    update.axline((0, 0), slope=1, color="#777777", linewidth=0.8, linestyle="--")
+    for answer, (colour, marker) in {"right": _STYLES["different"], "wrong": _STYLES["same"]}.items():
+        style: dict[str, Any] = {"color": colour, "markersize": 3.5, "alpha": 0.6, "label": f"a {answer} answer"}
+        update.plot(values["first"], values[f"after_{answer}"], marker, **style)
+    update.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
+    update.set(xlabel="P(correct) of a new student", ylabel="P(correct) on the same question after")
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    for axes in (curve, update):
+        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

@@ -3,21 +3,21 @@
 import pandas as pd
 import xarray as xr
 
+from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.diagnosis import MEANINGLESS
-from knowtrace.inference.record import Fit
 from knowtrace.inference.tracing import INTERVAL
 
 SHIFTED = ("guess", "slip")
 
 
-def comparable_skills(fit: Fit) -> list[str]:
+def comparable_skills(fit: BKTFit) -> list[str]:
     """The skills of a BKT-ST fit whose data inform guess and slip in both conditions."""
     table = fit.summary()
     lacking = table["parameter"].str.endswith("]") & table["flag"].str.contains(MEANINGLESS)
     return table["skill"][~table["skill"].isin(table["skill"][lacking])].drop_duplicates().tolist()
 
 
-def mean_shifts(fit: Fit) -> pd.DataFrame:
+def mean_shifts(fit: BKTFit) -> pd.DataFrame:
     """For guess and slip: the mean over comparable skills in each condition, and the shift with its interval.
 
     The shift is unadjusted: first attempts count as different, and templates as equally hard.

@@ -21,7 +21,9 @@ def require_known(kind: str, name: object, known: Collection[str]) -> None:
         raise DataError(f"There is no {kind} {name!r}. Choose from: {listing(known)}.")
 
 
-def require_count(name: str, value: object, least: int = 1) -> None:
-    """Refuse a setting that is not a whole number of at least `least`."""
+def require_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
+    """Refuse a setting that is not a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise DataError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise DataError(f"{name} can be at most {most:,}, not {int(value):,}.")

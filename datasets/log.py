@@ -54,6 +54,14 @@ class Log:
         responses = int(np.count_nonzero(np.bincount(self.frame["response"].to_numpy())))
         return {"rows": len(self.frame), "responses": responses, **distinct}
 
+    def same_template(self, needed_by: str) -> NDArray[np.bool_]:
+        """Whether each row's template repeats. A log without templates is refused, in the name of `needed_by`."""
+        if not self.has_templates:
+            raise DataError(
+                f"{needed_by} needs templates, and this log has none. Name their column with template= (--template)."
+            )
+        return self.frame["same_template"].to_numpy()
+
     def digest(self) -> str:
         """A SHA-256 of the cleaned answers, whatever the input's row order and file format."""
         order, _ = sequence_order(self.frame)
@@ -97,6 +105,11 @@ def describe_counts(counts: Mapping[str, int]) -> str:
 def codes(frame: pd.DataFrame, column: str) -> NDArray[np.signedinteger[Any]]:
     """Each row's position among a label column's categories, or -1 for a blank."""
     return np.asarray(frame[column].cat.codes)
+
+
+def first_rows(frame: pd.DataFrame) -> NDArray[np.intp]:
+    """The position of each response's first row."""
+    return np.unique(frame["response"].to_numpy(), return_index=True)[1]
 
 
 def sequence_order(frame: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -22,8 +22,9 @@ FLAGS = {
     "degenerate": "Guess + slip is 1 or more: a right answer counts against mastery.",
     "uninformed": "No answer bears on this parameter, or it is for a different template in a skill with only one.",
     "unidentified": "No student has three answers, and fewer cannot tell the parameters apart.",
-    "low-data": "Fewer than 10 students, or fewer than 10 expected occasions for this parameter to act.",
+    "low-data": "It rests on fewer than 10 students, or on fewer than 10 answers that bear on it.",
     "at-bound": "The estimate is pressed against 0 or 1.",
+    "update-failure": "A new student's right answer lowers the network's prediction for this same question.",
 }
 #: Parameters with these flags are left out of averages over skills.
 MEANINGLESS = "uninformed|unidentified"

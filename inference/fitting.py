@@ -6,53 +6,74 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
 from functools import cache
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import pandas as pd
+import xarray as xr
 
 from knowtrace.datasets.errors import DataError, listing, require_count, require_known
 from knowtrace.datasets.log import Log
 from knowtrace.inference import modes
+from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.diagnosis import degenerate, diagnose, label_diagnostics
 from knowtrace.inference.estimate import Estimate
 from knowtrace.inference.labelling import label_draws, label_statistics
+from knowtrace.inference.loading import assemble
 from knowtrace.inference.record import Fit
-from knowtrace.inference.settings import Em, Nuts, Search, Svi
-from knowtrace.models.bkt import BKT, as_model
+from knowtrace.inference.settings import Em, Nuts, Search, Svi, Training
+from knowtrace.models.bkt import BKT
+from knowtrace.models.catalogue import Model, as_model
+from knowtrace.models.networks import DKVMN
 from knowtrace.models.skills import Skills
 from knowtrace.models.tables import has_forgetting, read_parameters
+
+if TYPE_CHECKING:
+    from knowtrace.inference.network_fit import NetworkFit
+
+Settings = Search | Nuts | Svi | Training
 
 
 class Method(NamedTuple):
     """A method's settings, and for each back end (the default first) the libraries whose versions matter."""
 
-    settings: type[Search | Nuts | Svi]
+    settings: type[Settings]
     backends: Mapping[str, tuple[str, ...]]
 
 
-METHODS = {
+_OPTAX = {"numpyro": ("numpyro", "jax", "optax")}
+_BKT_METHODS = {
+    "nuts": Method(Nuts, {"pymc": ("pymc", "pytensor", "nutpie"), "numpyro": ("numpyro", "jax")}),
     "em": Method(Em, {"numba": ()}),
     "map": Method(Search, {"numba": ()}),
-    "nuts": Method(Nuts, {"pymc": ("pymc", "pytensor", "nutpie"), "numpyro": ("numpyro", "jax")}),
-    "svi": Method(Svi, {"numpyro": ("numpyro", "jax", "optax")}),
+    "svi": Method(Svi, _OPTAX),
 }
+_NETWORK_METHODS = {"map": Method(Training, _OPTAX), "svi": Method(Training, _OPTAX)}
 
 
+@overload
+def fit(log: Log, model: BKT | Literal["bkt", "bkt-st"] = ..., **options: Any) -> BKTFit: ...
+@overload
+def fit(
+    log: Log, model: DKVMN | Literal["dkvmn", "dtkt", "dkvmn-smooth", "dkvmn-monotone"], **options: Any
+) -> "NetworkFit": ...
+@overload
+def fit(log: Log, model: str | Model, **options: Any) -> Fit: ...
 def fit(
     log: Log,
-    model: str | BKT = "bkt",
+    model: str | Model = "bkt",
     *,
-    method: str = "nuts",
+    method: str | None = None,
     backend: str | None = None,
     seed: int = 0,
     progress: bool = True,
     **settings: Any,
 ) -> Fit:
-    """Fit a model to each skill of a log, under guess + slip < 1, and flag what should not be trusted.
+    """Fit a model to a log, and flag what should not be trusted.
 
     Args:
-        model: `"bkt"`, `"bkt-st"`, or a configured `BKT` or `BKTST`.
-        method: `"em"` (maximum likelihood; priors play no part), `"map"`, `"nuts"` or `"svi"`.
+        model: `"bkt"`, `"bkt-st"`, `"dkvmn"`, `"dtkt"`, `"dkvmn-smooth"`, `"dkvmn-monotone"`, or a configured model.
+        method: For the BKT family `"nuts"` (the default), `"em"` (maximum likelihood; priors play no part),
+            `"map"` or `"svi"`. For networks `"map"` (the default) or `"svi"`.
         backend: For `"nuts"`, `"pymc"` (the default) or `"numpyro"`.
         seed: The same seed gives the same fit.
         progress: Show a bar on standard error for work that takes over a second.
@@ -63,14 +84,18 @@ def fit(
     ('chain', 'draw', 'skill', 'condition')
     """
     model = as_model(model)
-    backend, chosen = _resolve(method, backend, settings)
+    method, backend, chosen = resolve(model, method, backend, settings)
     require_count("seed", seed, least=0)
-    skills = Skills.from_log(model, log)
-    estimate = _estimate(skills, chosen, backend, seed, f"{model.name} by {method}" if progress else None)
+    label = f"{model.name} by {method}" if progress else None
+    if isinstance(model, BKT):
+        groups = _bkt_groups(Skills.from_log(model, log), chosen, backend, seed, label)
+        priors: dict[str, Any] = dict(zip(model.labels, model.prior_shapes.tolist(), strict=True))
+    else:
+        from knowtrace.inference.network_fitting import train_network
 
-    groups = {"posterior": label_draws(model, log.skills, estimate.values), "diagnostics": diagnose(skills, estimate)}
-    if estimate.statistics:
-        groups["sample_stats"] = label_statistics(log.skills, estimate.statistics)
+        assert isinstance(chosen, Training)
+        groups = train_network(model, log, method == "svi", chosen, seed, label)
+        priors = {name: own.prior for name, own in model.weights.items()}
     data = {
         "source": log.source,
         "sha256": log.digest(),
@@ -81,17 +106,17 @@ def fit(
     provenance = {
         "method": method,
         "backend": backend,
-        "settings": asdict(chosen),
+        "settings": {name: value for name, value in asdict(chosen).items() if name != "checkpoint"},
         "seed": seed,
-        "priors": {} if method == "em" else dict(zip(model.labels, model.prior_shapes.tolist(), strict=True)),
+        "priors": {} if method == "em" else priors,
         "data": data,
-        "versions": _versions(METHODS[method].backends[backend]),
+        "versions": _versions(_methods(model)[method].backends[backend]),
     }
     # As it will be when loaded: plain JSON, with no NumPy numbers.
-    return Fit(model, groups, json.loads(json.dumps(provenance, default=lambda number: number.item())))
+    return assemble(model, groups, json.loads(json.dumps(provenance, default=lambda number: number.item())))
 
 
-def from_parameters(model: str | BKT, table: pd.DataFrame) -> Fit:
+def from_parameters(model: str | BKT, table: pd.DataFrame) -> BKTFit:
     """A point Fit from known values: a table with columns skill, parameter and mean, as `summary` gives.
 
     A model given by name forgets if the table has `forget` rows.
@@ -100,33 +125,57 @@ def from_parameters(model: str | BKT, table: pd.DataFrame) -> Fit:
     >>> from_parameters("bkt", pd.DataFrame({"skill": "add", **rates})).skills
     ['add']
     """
-    if not isinstance(model, BKT):
-        model = replace(as_model(model), forgetting=has_forgetting(table))
+    named, given = isinstance(model, str), as_model(model)
+    if not isinstance(given, BKT):
+        raise DataError(f"{given.name} is a network. Only the BKT family can be made from a table of parameters.")
+    model = replace(given, forgetting=has_forgetting(table)) if named else given
     names, values = read_parameters(model, table)
     groups = {
         "posterior": label_draws(model, names, values[:, None, None]),
         "diagnostics": label_diagnostics(model, names, {"degenerate": degenerate(model, values)}, {}),
     }
-    return Fit(model, groups, {"method": "given values", "versions": dict(_versions(()))})
+    return BKTFit(model, groups, {"method": "given values", "versions": dict(_versions(()))})
 
 
-def _resolve(method: str, backend: str | None, settings: Mapping[str, Any]) -> tuple[str, Search | Nuts | Svi]:
-    require_known("method", method, METHODS)
-    kind, backends = METHODS[method]
+def resolve(
+    model: Model, method: str | None, backend: str | None, settings: Mapping[str, Any]
+) -> tuple[str, str, Settings]:
+    """The method, back end and settings that `fit` would use, or the reason why it cannot."""
+    method, known = setting_names(model, method)
+    kind, backends = _methods(model)[method]
     if backend is not None and backend not in backends:
-        pairs = "; ".join(f"{name} on {' or '.join(other.backends)}" for name, other in METHODS.items())
-        raise DataError(f"{method} does not run on {backend!r}. The pairs that work are: {pairs}.")
-    known = [setting.name for setting in fields(kind)]
+        pairs = "; ".join(f"{name} on {' or '.join(other.backends)}" for name, other in _methods(model).items())
+        raise DataError(f"{method} does not run on {backend!r}. The pairs that work for {model.name} are: {pairs}.")
     for name in settings.keys() - known:
-        on_model = name in {option.name for option in fields(BKT)}
-        advice = (
-            f"It belongs to the model: pass knowtrace.BKT({name}=...)." if on_model else f"It has: {listing(known)}."
-        )
-        raise DataError(f"{method} has no setting {name!r}. {advice}")
-    return backend or next(iter(backends)), kind(**settings)
+        on_model = name in {option.name for option in fields(model)}
+        advice = f"It belongs to the model: pass knowtrace.{type(model).__name__}({name}=...)."
+        raise DataError(f"{method} has no setting {name!r}. {advice if on_model else f'It has: {listing(known)}.'}")
+    return method, backend or next(iter(backends)), kind(**settings)
 
 
-def _estimate(skills: Skills, settings: Search | Nuts | Svi, backend: str, seed: int, label: str | None) -> Estimate:
+def setting_names(model: Model, method: str | None) -> tuple[str, list[str]]:
+    """The method, which is by default the model's first, and the settings that it takes."""
+    methods = _methods(model)
+    method = next(iter(methods)) if method is None else method
+    require_known(f"{model.name} method", method, methods)
+    return method, [setting.name for setting in fields(methods[method].settings)]
+
+
+def _methods(model: Model) -> Mapping[str, Method]:
+    return _BKT_METHODS if isinstance(model, BKT) else _NETWORK_METHODS
+
+
+def _bkt_groups(
+    skills: Skills, settings: Settings, backend: str, seed: int, label: str | None
+) -> dict[str, xr.Dataset]:
+    estimate, names = _estimate(skills, settings, backend, seed, label), skills.log.skills
+    groups = {"posterior": label_draws(skills.model, names, estimate.values), "diagnostics": diagnose(skills, estimate)}
+    if estimate.statistics:
+        groups["sample_stats"] = label_statistics(names, estimate.statistics)
+    return groups
+
+
+def _estimate(skills: Skills, settings: Settings, backend: str, seed: int, label: str | None) -> Estimate:
     # The samplers' libraries take seconds to import, so only the chosen one is.
     if isinstance(settings, Nuts):
         from knowtrace.inference.nuts import sample_posterior
@@ -136,6 +185,7 @@ def _estimate(skills: Skills, settings: Search | Nuts | Svi, backend: str, seed:
         from knowtrace.inference.svi import approximate_posterior
 
         return approximate_posterior(skills, settings, seed, label)
+    assert isinstance(settings, Search)
     if isinstance(settings, Em):
         found = modes.maximum_likelihood(skills, settings, seed, label)
     else:

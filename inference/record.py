@@ -1,32 +1,27 @@
-"""The Fit: what every method returns."""
+"""The Fit: what every model and method returns."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from knowtrace.datasets.errors import DataError, require_count
 from knowtrace.datasets.log import Log
-from knowtrace.inference import predictive, storage, tracing
-from knowtrace.inference.diagnosis import FLAGS, MEANINGLESS
-from knowtrace.inference.labelling import label_draws, plain_draws
-from knowtrace.models.bkt import BKT
-from knowtrace.models.compilation import Bools, Floats
-from knowtrace.models.skills import Skills
-from knowtrace.models.tables import parameter_table
+from knowtrace.inference import storage
+from knowtrace.inference.diagnosis import FLAGS
+from knowtrace.models.catalogue import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    """A fitted model. A point estimate is one chain of one draw, and shows no intervals.
+class Fit(ABC):
+    """A fitted model: a `BKTFit` or a `NetworkFit`. A point estimate is one chain of one draw, with no intervals.
 
     Attributes:
-        model: The model, with its priors.
+        model: The model, with its options.
         groups: ArviZ's groups as xarray Datasets, and `diagnostics`.
         provenance: The method, its settings and seed, the data's hash and counts, and library versions.
 
@@ -37,7 +32,7 @@ class Fit:
     (24, True)
     """
 
-    model: BKT
+    model: Model
     groups: Mapping[str, xr.Dataset]
     provenance: Mapping[str, Any]
 
@@ -47,101 +42,40 @@ class Fit:
 
     @property
     def posterior(self) -> xr.Dataset:
-        """A variable per rate, with dimensions chain, draw, skill and, in BKT-ST, condition."""
+        """The parameters, with dimensions chain, draw and their own."""
         return self.groups["posterior"]
 
     @property
     def diagnostics(self) -> xr.Dataset:
-        """Flags, counts and checks by skill and parameter, and each skill's log-likelihood at its mean."""
+        """The counts and checks behind the flags."""
         return self.groups["diagnostics"]
 
     @property
-    def skills(self) -> list[str]:
-        return list(self.posterior.get_index("skill"))
-
-    @property
+    @abstractmethod
     def is_point(self) -> bool:
-        return self.posterior.sizes["chain"] * self.posterior.sizes["draw"] == 1
+        """Whether the fit says nothing of its uncertainty."""
 
+    @abstractmethod
     def summary(self) -> pd.DataFrame:
         """A row per skill and parameter: mean, sd, the central 95% interval, ess_bulk, r_hat and flag."""
-        draws = plain_draws(self.model, self.posterior)
-        table = parameter_table(self.model, self.skills, draws.mean(axis=1))
-        table[["sd", "lower", "upper"]] = np.nan
-        if not self.is_point:
-            table["sd"] = draws.std(axis=1, ddof=1).ravel()
-            table[["lower", "upper"]] = np.quantile(draws, tracing.INTERVAL, axis=1).reshape(2, -1).T
-        for name in ("ess_bulk", "r_hat", "flag"):
-            table[name] = self.diagnostics[name].to_numpy().ravel() if name in self.diagnostics else np.nan
-        return table
 
-    def averages(self) -> pd.DataFrame:
-        """Each parameter's mean and sd over skills, leaving out those flagged uninformed or unidentified."""
-        table = self.summary()
-        informed = table["mean"].mask(table["flag"].str.contains(MEANINGLESS))
-        groups = informed.groupby(table["parameter"], sort=False)
-        return pd.DataFrame({"mean": groups.mean(), "sd": groups.std(), "skills": groups.count()})
+    @abstractmethod
+    def predict(self, log: Log, *, draws: int = ..., progress: bool = True) -> pd.DataFrame:
+        """A row per response, with `p_correct` given only the student's earlier answers in `log`."""
+
+    @abstractmethod
+    def trace(self, log: Log, *, draws: int = ..., progress: bool = True) -> pd.DataFrame:
+        """The log's rows, with mastery before and after each answer."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise a ValueError or KeyError unless the groups hold a fit of the model."""
 
     def flagged(self) -> dict[str, list[str]]:
-        """For each flag that was raised, the skills with a parameter that has it."""
-        flags = [set("; ".join(row).split("; ")) for row in self.diagnostics["flag"].to_numpy()]
-        found = {name: [s for s, own in zip(self.skills, flags, strict=True) if name in own] for name in FLAGS}
-        return {name: skills for name, skills in found.items() if skills}
-
-    def predict(self, log: Log, *, draws: int = 1000, progress: bool = True) -> pd.DataFrame:
-        """P(correct) for each response, given only the student's earlier answers in `log`.
-
-        Rows are in the log's order and keep its index. `p_correct` is the mean over at most `draws` evenly
-        spaced draws. `fallback` marks predictions from population values, where the fit never saw the skill
-        or the condition.
-        """
-        return tracing.predictions(*self._applied_to(log, draws), "predicting" if progress else None)
-
-    def trace(self, log: Log, *, draws: int = 1000, progress: bool = True) -> pd.DataFrame:
-        """The log's rows, each with P(correct) and the probability that the student knows the skill.
-
-        `mastery_before` is given earlier answers, `mastery_after` this one too, `mastery_next` adds the
-        learning and forgetting that follow it, and `mastery_smoothed` is given all answers, later ones
-        included. Each has `_lower` and `_upper` columns: the 95% interval from uncertainty in the parameters.
-        """
-        return tracing.mastery(*self._applied_to(log, draws), "tracing" if progress else None)
-
-    def with_log_likelihood(self, log: Log, *, student_ids: bool = False, progress: bool = True) -> "Fit":
-        """A copy with the log-likelihood by student, for `az.loo` and `az.compare`.
-
-        `log` must be the one that was fitted. Students are numbered, unless `student_ids` asks for their ids.
-        """
-        group = predictive.student_log_likelihood(
-            self._fitted(log),
-            plain_draws(self.model, self.posterior),
-            self.posterior.sizes["chain"],
-            student_ids,
-            "log-likelihood" if progress else None,
-        )
-        return replace(self, groups={**self.groups, "log_likelihood": group})
-
-    def with_predictive(self, log: Log, *, draws: int = 200, seed: int = 0, progress: bool = True) -> "Fit":
-        """A copy with the prior, about `draws` prior and posterior replicates of the fitted log, and its data.
-
-        A replicate gives each (skill, student) sequence's number of `attempts` and of `right` answers.
-        Simulated students stop as the log's did, three right in a row included.
-        """
-        require_count("draws", draws)
-        require_count("seed", seed, least=0)
-        skills, label = self._fitted(log), "replicating" if progress else None
-        chains, length = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
-        kept = self.posterior.isel(draw=_spaced(length, -(-draws // chains)))
-        seeds = np.random.SeedSequence(seed).spawn(3)
-        prior = self.model.draw_prior(len(skills) * draws, np.random.default_rng(seeds[0]))
-        prior = prior.reshape(len(skills), draws, -1)
-        replicates = predictive.replicate(skills, plain_draws(self.model, kept), chains, seeds[1], label)
-        groups = {
-            "prior": label_draws(self.model, self.skills, prior[:, None]),
-            "prior_predictive": predictive.replicate(skills, prior, 1, seeds[2], label),
-            "posterior_predictive": replicates.assign_coords(draw=kept["draw"]),
-            "observed_data": predictive.observed(skills),
-        }
-        return replace(self, groups={**self.groups, **groups})
+        """For each flag that was raised, the skills or items with a parameter that has it."""
+        table = self.summary()
+        found = {name: table.iloc[:, 0][table["flag"].str.contains(name)].unique().tolist() for name in FLAGS}
+        return {name: owners for name, owners in found.items() if owners}
 
     def to_arviz(self) -> Any:
         """The groups as the installed ArviZ takes them: an InferenceData before version 1, then a DataTree."""
@@ -153,33 +87,3 @@ class Fit:
     def save(self, path: str | PathLike[str]) -> None:
         """Write netCDF that `knowtrace.load` and `arviz.from_netcdf` open. The write is atomic."""
         storage.write(storage.as_tree(self.model, self.groups, self.provenance), Path(path).expanduser())
-
-    def __repr__(self) -> str:
-        name = self.model.name + (" with forgetting" if self.model.forgetting else "")
-        sizes = self.posterior.sizes
-        draws = "a point estimate" if self.is_point else f"{sizes['chain']} x {sizes['draw']:,} draws"
-        flags = ", ".join(f"{flag} {len(skills)}" for flag, skills in self.flagged().items())
-        return (
-            f"Fit of {name} by {self.method}: skills {sizes['skill']:,}, {draws}\n  skills flagged: {flags or 'none'}"
-        )
-
-    def _applied_to(self, log: Log, draws: int) -> tuple[Skills, Floats, Bools]:
-        require_count("draws", draws)
-        skills, values = Skills.from_log(self.model, log), plain_draws(self.model, self.posterior)
-        return skills, *tracing.class_rates(skills, values[:, _spaced(values.shape[1], draws)], self.diagnostics)
-
-    def _fitted(self, log: Log) -> Skills:
-        skills = Skills.from_log(self.model, log)
-        if log.digest() != self.provenance.get("data", {}).get("sha256"):
-            raise DataError("This needs the log that the model was fitted to, and the one given differs from it.")
-        return skills
-
-
-def load(path: str | PathLike[str]) -> Fit:
-    """Open a file that `Fit.save` wrote. Nothing in the file is run as code."""
-    return Fit(*storage.read(Path(path).expanduser()))
-
-
-def _spaced(length: int, most: int) -> list[int]:
-    count = min(length, most)
-    return [position * length // count for position in range(count)]

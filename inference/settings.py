@@ -1,6 +1,7 @@
 """Each method's settings, with their defaults. `knowtrace.fit` takes them as keywords."""
 
 from dataclasses import dataclass
+from os import PathLike
 
 from knowtrace.datasets.errors import DataError, require_count, require_known
 
@@ -82,3 +83,37 @@ class Svi:
     def __post_init__(self) -> None:
         require_count("steps", self.steps)
         require_count("draws", self.draws, least=100)
+
+
+@dataclass(frozen=True)
+class Training:
+    """Settings of a network's `map` and `svi`.
+
+    Attributes:
+        epochs: The most passes over the training students.
+        patience: Stop after so many epochs without a lower loss on the validation students.
+        validation: The share of students held out for that. With 0, training runs for all its epochs.
+        learning_rate: Adam's.
+        batch: Answers in each update. By default 2,048, or fewer for a small log.
+        window: How many answers back a gradient reaches. Memory itself is never cut.
+        checkpoint: A folder in which each epoch is saved. The same call then resumes where it stopped.
+    """
+
+    epochs: int = 200
+    patience: int = 4
+    validation: float = 0.15
+    learning_rate: float = 0.01
+    batch: int | None = None
+    window: int = 64
+    checkpoint: str | PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        require_count("epochs", self.epochs)
+        require_count("patience", self.patience)
+        require_count("window", self.window, least=2)
+        if self.batch is not None:
+            require_count("batch", self.batch, least=2, most=65_536)
+        if not 0 <= self.validation < 1:
+            raise DataError(f"validation must be a share of the students, from 0 to below 1, not {self.validation!r}.")
+        if not 0 < self.learning_rate <= 1:
+            raise DataError(f"learning_rate must be above 0 and at most 1, not {self.learning_rate!r}.")

@@ -1,7 +1,7 @@
 """Independent tasks on every core, with a progress bar and a clean stop on Ctrl-C."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numba
@@ -14,7 +14,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
-def progress_bar(label: str | None, total: int, unit: str) -> "tqdm[Any]":
+def progress_bar(label: str | None, total: int | None, unit: str) -> "tqdm[Any]":
     """A bar that appears once work has taken a second. Without a label, it never does."""
     return tqdm(desc=label, total=total, unit=unit, disable=label is None, delay=1, mininterval=0.5)
 
@@ -26,6 +26,7 @@ def run_tasks(
 
     The workers are threads: compiled code releases the GIL, and forking hangs once JAX has started. `stop` is
     an array so that compiled loops can watch it; `stop[0]` turns true when the results are no longer wanted.
+    Work may then return anything, or raise CancelledError.
     """
     stop = np.zeros(1, dtype=bool)
     results: dict[int, Result] = {}
@@ -37,6 +38,8 @@ def run_tasks(
             while not stop[0] and (position := next(waiting, None)) is not None:
                 results[position] = work(tasks[position], stop)
                 bar.update()
+        except CancelledError:
+            pass
         except BaseException:
             stop[0] = True
             raise

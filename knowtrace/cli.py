@@ -52,12 +52,12 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         dest="models",
         action="append",
         metavar="NAME",
-        help="bkt or bkt-st; repeat for several (default: bkt, and bkt-st where there are templates)",
+        help="bkt, bkt-st, dkvmn, dtkt, dkvmn-smooth or dkvmn-monotone; repeat for several "
+        "(default: bkt, and bkt-st where there are templates)",
     )
-    add("--method", default="nuts", help="em, map, nuts (the default) or svi")
+    add("--method", help="em, map, nuts or svi (default: nuts for the BKT family, map for networks)")
     add("--backend", help="for nuts: pymc (the default) or numpyro")
     add("--seed", type=int, default=0, help="the same seed gives the same fit (default: 0)")
-    add("--forgetting", action="store_true", help="also fit the chance of losing a skill")
     add(
         "--prior",
         dest="priors",
@@ -71,6 +71,14 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--quiet", action="store_true", help="show no progress and no summary")
     _reading(parser)
 
+    add = _group(parser, "options", "the models' options")
+    add("--forgetting", nargs=0, const=True, help="BKT family: also fit the chance of losing a skill")
+    add("--questions", metavar="KIND", help="networks: skill (the default) or item")
+    add("--same-template", dest="templates", nargs=0, const=True, help="networks: tell them when a template repeats")
+    add("--slots", type=int, help="networks: the number of memory slots")
+    add("--width", type=int, help="networks: the size of a slot")
+    add("--alpha", type=_alphas, metavar="A[,A...]", help="dtkt: the penalty's strength, or several to choose from")
+
     add = _group(parser, "settings", "the method's settings")
     add("--chains", type=int, help="nuts: the number of chains")
     add("--draws", type=int, help="nuts, svi: the draws to keep from each chain")
@@ -82,8 +90,17 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--tolerance", type=float, help="em, map: the gain in log-probability at which to stop")
     add("--max-steps", type=int, help="em, map: the most steps in one climb")
     add("--recipe", help="em: 'paper' for Hawkins and Heffernan's one start, with no constraint")
+    add("--epochs", type=int, help="networks: the most passes over the students")
+    add("--patience", type=int, help="networks: stop after so many epochs without a gain")
+    add("--validation", type=float, metavar="SHARE", help="networks: the share of students to hold out")
+    add("--learning-rate", type=float, help="networks: Adam's rate")
+    add("--batch", type=int, help="networks: the answers in each update")
+    add("--window", type=int, help="networks: how many answers back a gradient reaches")
+    add(
+        "--checkpoint", type=Path, metavar="DIR", help="networks: keep checkpoints here (default: in --out, until done)"
+    )
 
-    add = parser.add_argument_group("extra groups in the fit files").add_argument
+    add = parser.add_argument_group("extra groups in the BKT family's fit files").add_argument
     add("--log-likelihood", action="store_true", help="the log-likelihood by student, for az.loo")
     add("--student-ids", action="store_true", help="the same, labelled with the students' ids")
     add("--predictive", action="store_true", help="prior and posterior predictive draws")
@@ -153,6 +170,13 @@ def _group(parser: argparse.ArgumentParser, name: str, title: str) -> Callable[.
     parser.set_defaults(**{name: {}})
     group = parser.add_argument_group(title)
     return lambda flag, **options: group.add_argument(flag, action=Collect, default=argparse.SUPPRESS, **options)
+
+
+def _alphas(text: str) -> float | list[float]:
+    try:
+        return [float(alpha) for alpha in text.split(",")] if "," in text else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a number or the form 0.3,3,30, not {text!r}") from None
 
 
 def _numbers(example: str) -> Callable[[str], tuple[str, list[float]]]:

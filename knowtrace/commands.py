@@ -1,18 +1,19 @@
 """What each command does, and what it prints."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 import knowtrace as kt
-from knowtrace.datasets.errors import DataError, listing, require_known
+from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.writing import staged, write_csv
 from knowtrace.inference.diagnosis import FLAGS
-from knowtrace.models.bkt import MODELS
+from knowtrace.jobs import plan_jobs
 
 Assignments = Sequence[tuple[str, list[float]]]
+
+_CHECKPOINTS = ".knowtrace-checkpoints"
 
 
 def fit(
@@ -22,7 +23,7 @@ def fit(
     only_skill: list[str] | None,
     out: Path,
     models: list[str] | None,
-    forgetting: bool,
+    options: Mapping[str, Any],
     priors: Assignments,
     settings: Mapping[str, Any],
     log_likelihood: bool,
@@ -30,32 +31,39 @@ def fit(
     predictive: bool,
     report: bool,
     quiet: bool,
-    **method: Any,
+    method: str | None,
+    backend: str | None,
+    seed: int,
 ) -> None:
     say = _printer(quiet)
     log = _read(data, reading, only_skill)
     names = list(dict.fromkeys(models or (["bkt", "bkt-st"] if log.has_templates else ["bkt"])))
-    configured = _configure(names, forgetting, {name: kt.Beta(*shapes) for name, shapes in priors})
-    for model in configured:
-        model.condition_of(log)
+    jobs = plan_jobs(
+        log, names, options, {name: kt.Beta(*shapes) for name, shapes in priors}, method, backend, settings
+    )
+    if (log_likelihood or student_ids or predictive) and not any(isinstance(job.model, kt.BKT) for job in jobs):
+        raise DataError("--log-likelihood, --student-ids and --predictive are for the BKT family.")
     files = [f"{name}.{kind}" for name in names for kind in ("nc", "csv")] + ["report.html"] * report
     _protect([data], [out / file for file in files])
     say(log)
 
-    fits = []
+    fits, resumable = [], out / _CHECKPOINTS
     with staged(out) as scratch:
-        for model in configured:
-            fitted = kt.fit(log, model, progress=not quiet, **method, **settings)
-            if log_likelihood or student_ids:
+        for model, own in jobs:
+            if isinstance(model, kt.DKVMN):
+                own = {"checkpoint": resumable, **own}
+            fitted = kt.fit(log, model, seed=seed, progress=not quiet, **own)
+            if isinstance(fitted, kt.BKTFit) and (log_likelihood or student_ids):
                 fitted = fitted.with_log_likelihood(log, student_ids=student_ids, progress=not quiet)
-            if predictive:
-                fitted = fitted.with_predictive(log, seed=method["seed"], progress=not quiet)
+            if isinstance(fitted, kt.BKTFit) and predictive:
+                fitted = fitted.with_predictive(log, seed=seed, progress=not quiet)
             fitted.save(scratch / f"{model.name}.nc")
             write_csv(fitted.summary(), scratch / f"{model.name}.csv")
             say(_describe(fitted))
             fits.append(fitted)
         if report:
             kt.write_report(fits, scratch / "report.html")
+    _discard_checkpoints(resumable, names)
     say(f"\nWrote {', '.join(files)} to {out.absolute()}")
 
 
@@ -101,8 +109,10 @@ def simulate(
     _protect([like], [out, truth])
     if like is None:
         parameters = kt.typical_parameters(skills, {name: value for name, (value,) in fixed}, seed)
+    elif isinstance(source := kt.load(like), kt.BKTFit):
+        parameters = source.summary()[["skill", "parameter", "mean"]]
     else:
-        parameters = kt.load(like).summary()[["skill", "parameter", "mean"]]
+        raise DataError(f"{like} holds {source.model.name}. Only a fit of the BKT family can be simulated from.")
     if design.get("stop_after") == 0:
         design["stop_after"] = None
     log = kt.simulate(parameters, skills=skills if like else None, seed=seed, **design)
@@ -125,14 +135,12 @@ def _read(data: Path | None, reading: Mapping[str, Any], only_skill: list[str] |
     return log.select(skills=only_skill) if only_skill else log
 
 
-def _configure(names: list[str], forgetting: bool, priors: Mapping[str, kt.Beta]) -> list[kt.BKT]:
-    """The named models, each with those of the priors that it has a parameter for."""
+def _discard_checkpoints(folder: Path, names: Iterable[str]) -> None:
     for name in names:
-        require_known("model", name, MODELS)
-    known = {name: MODELS[name](forgetting).names for name in names}
-    for parameter in priors:
-        require_known("parameter", parameter, dict.fromkeys(p for own in known.values() for p in own))
-    return [MODELS[name](forgetting, {p: priors[p] for p in priors if p in known[name]}) for name in names]
+        for file in folder.glob(f"{name}.*.npz"):
+            file.unlink()
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
@@ -148,9 +156,14 @@ def _protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> N
 
 
 def _describe(fitted: kt.Fit) -> str:
-    averages = fitted.averages().rename(columns={"mean": "mean over skills"}).rename_axis(None)
-    with pd.option_context("display.float_format", "{:.3f}".format):
-        lines = ["", repr(fitted).splitlines()[0], *averages.to_string(na_rep="-").splitlines()]
+    lines = ["", *(line.strip() for line in repr(fitted).splitlines())]
+    if isinstance(fitted, kt.BKTFit):
+        averages = fitted.averages().rename(columns={"mean": "mean over skills"}).rename_axis(None)
+        lines[2:] = averages.to_string(na_rep="-", float_format="{:.3f}".format).splitlines()
+    elif isinstance(fitted, kt.NetworkFit):
+        sweep = fitted.sweep()[["auc", "initial_failures", "reached_failures"]].rename(index="{:g}".format)
+        table = sweep.reset_index(drop=fitted.model.name != "dtkt")
+        lines += table.to_string(index=False, na_rep="-", float_format="{:.4f}".format).splitlines()
     for flag, skills in fitted.flagged().items():
         lines += [f"{flag} ({len(skills)}): {listing(skills, 8)}", f"  {FLAGS[flag]}"]
     return "\n".join(lines[:2] + [f"  {line}" for line in lines[2:]])

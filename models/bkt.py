@@ -157,20 +157,4 @@ class BKTST(BKT):
     conditions = ("different", "same")
 
     def condition_of(self, log: Log) -> Ints:
-        if not log.has_templates:
-            raise DataError(
-                "bkt-st needs templates, and this log has none. "
-                "Name their column with template= (--template), or use bkt."
-            )
-        return log.frame["same_template"].to_numpy().astype(np.int32)
-
-
-MODELS = {model.name: model for model in (BKT, BKTST)}
-
-
-def as_model(model: str | BKT) -> BKT:
-    """A model from its name, with default settings; a configured model as it is."""
-    if isinstance(model, BKT):
-        return model
-    require_known("model", model, MODELS)
-    return MODELS[model]()
+        return log.same_template(self.name).astype(np.int32)

@@ -1,0 +1,139 @@
+"""A fit of the BKT family, by any method."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from knowtrace.datasets.errors import DataError, require_count
+from knowtrace.datasets.log import Log
+from knowtrace.inference import predictive, tracing
+from knowtrace.inference.diagnosis import MEANINGLESS
+from knowtrace.inference.labelling import label_draws, plain_draws
+from knowtrace.inference.record import Fit
+from knowtrace.models.bkt import BKT
+from knowtrace.models.compilation import Bools, Floats
+from knowtrace.models.skills import Skills
+from knowtrace.models.tables import parameter_table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BKTFit(Fit):
+    """`posterior` has a variable per rate, by chain, draw, skill and, in BKT-ST, condition.
+
+    `diagnostics` has flags, counts and checks by skill and parameter, and each skill's log-likelihood at its mean.
+    """
+
+    model: BKT
+
+    @property
+    def skills(self) -> list[str]:
+        return list(self.posterior.get_index("skill"))
+
+    @property
+    def is_point(self) -> bool:
+        return self.posterior.sizes["chain"] * self.posterior.sizes["draw"] == 1
+
+    def summary(self) -> pd.DataFrame:
+        """A row per skill and parameter: mean, sd, the central 95% interval, ess_bulk, r_hat and flag."""
+        draws = plain_draws(self.model, self.posterior)
+        table = parameter_table(self.model, self.skills, draws.mean(axis=1))
+        table[["sd", "lower", "upper"]] = np.nan
+        if not self.is_point:
+            table["sd"] = draws.std(axis=1, ddof=1).ravel()
+            table[["lower", "upper"]] = np.quantile(draws, tracing.INTERVAL, axis=1).reshape(2, -1).T
+        for name in ("ess_bulk", "r_hat", "flag"):
+            table[name] = self.diagnostics[name].to_numpy().ravel() if name in self.diagnostics else np.nan
+        return table
+
+    def averages(self) -> pd.DataFrame:
+        """Each parameter's mean and sd over skills, leaving out those flagged uninformed or unidentified."""
+        table = self.summary()
+        informed = table["mean"].mask(table["flag"].str.contains(MEANINGLESS))
+        groups = informed.groupby(table["parameter"], sort=False)
+        return pd.DataFrame({"mean": groups.mean(), "sd": groups.std(), "skills": groups.count()})
+
+    def predict(self, log: Log, *, draws: int = 1000, progress: bool = True) -> pd.DataFrame:
+        """P(correct) for each response, given only the student's earlier answers in `log`.
+
+        Rows are in the log's order and keep its index. `p_correct` is the mean over at most `draws` evenly
+        spaced draws. `fallback` marks predictions from population values, where the fit never saw the skill
+        or the condition.
+        """
+        return tracing.predictions(*self._applied_to(log, draws), "predicting" if progress else None)
+
+    def trace(self, log: Log, *, draws: int = 1000, progress: bool = True) -> pd.DataFrame:
+        """The log's rows, each with P(correct) and the probability that the student knows the skill.
+
+        `mastery_before` is given earlier answers, `mastery_after` this one too, `mastery_next` adds the
+        learning and forgetting that follow it, and `mastery_smoothed` is given all answers, later ones
+        included. Each has `_lower` and `_upper` columns: the 95% interval from uncertainty in the parameters.
+        """
+        return tracing.mastery(*self._applied_to(log, draws), "tracing" if progress else None)
+
+    def with_log_likelihood(self, log: Log, *, student_ids: bool = False, progress: bool = True) -> "BKTFit":
+        """A copy with the log-likelihood by student, for `az.loo` and `az.compare`.
+
+        `log` must be the one that was fitted. Students are numbered, unless `student_ids` asks for their ids.
+        """
+        group = predictive.student_log_likelihood(
+            self._fitted(log),
+            plain_draws(self.model, self.posterior),
+            self.posterior.sizes["chain"],
+            student_ids,
+            "log-likelihood" if progress else None,
+        )
+        return replace(self, groups={**self.groups, "log_likelihood": group})
+
+    def with_predictive(self, log: Log, *, draws: int = 200, seed: int = 0, progress: bool = True) -> "BKTFit":
+        """A copy with the prior, about `draws` prior and posterior replicates of the fitted log, and its data.
+
+        A replicate gives each (skill, student) sequence's number of `attempts` and of `right` answers.
+        Simulated students stop as the log's did, three right in a row included.
+        """
+        require_count("draws", draws)
+        require_count("seed", seed, least=0)
+        skills, label = self._fitted(log), "replicating" if progress else None
+        chains, length = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
+        kept = self.posterior.isel(draw=_spaced(length, -(-draws // chains)))
+        seeds = np.random.SeedSequence(seed).spawn(3)
+        prior = self.model.draw_prior(len(skills) * draws, np.random.default_rng(seeds[0]))
+        prior = prior.reshape(len(skills), draws, -1)
+        replicates = predictive.replicate(skills, plain_draws(self.model, kept), chains, seeds[1], label)
+        groups = {
+            "prior": label_draws(self.model, self.skills, prior[:, None]),
+            "prior_predictive": predictive.replicate(skills, prior, 1, seeds[2], label),
+            "posterior_predictive": replicates.assign_coords(draw=kept["draw"]),
+            "observed_data": predictive.observed(skills),
+        }
+        return replace(self, groups={**self.groups, **groups})
+
+    def check(self) -> None:
+        draws = plain_draws(self.model, self.posterior)
+        if not ((draws >= 0) & (draws <= 1)).all() or self.diagnostics["flag"].shape != draws.shape[::2]:
+            raise ValueError("its groups do not hold one model's probabilities")
+
+    def __repr__(self) -> str:
+        name = self.model.name + (" with forgetting" if self.model.forgetting else "")
+        sizes = self.posterior.sizes
+        draws = "a point estimate" if self.is_point else f"{sizes['chain']} x {sizes['draw']:,} draws"
+        flags = ", ".join(f"{flag} {len(skills)}" for flag, skills in self.flagged().items())
+        return (
+            f"Fit of {name} by {self.method}: skills {sizes['skill']:,}, {draws}\n  skills flagged: {flags or 'none'}"
+        )
+
+    def _applied_to(self, log: Log, draws: int) -> tuple[Skills, Floats, Bools]:
+        require_count("draws", draws)
+        skills, values = Skills.from_log(self.model, log), plain_draws(self.model, self.posterior)
+        return skills, *tracing.class_rates(skills, values[:, _spaced(values.shape[1], draws)], self.diagnostics)
+
+    def _fitted(self, log: Log) -> Skills:
+        skills = Skills.from_log(self.model, log)
+        if log.digest() != self.provenance.get("data", {}).get("sha256"):
+            raise DataError("This needs the log that the model was fitted to, and the one given differs from it.")
+        return skills
+
+
+def _spaced(length: int, most: int) -> list[int]:
+    count = min(length, most)
+    return [position * length // count for position in range(count)]

@@ -1,0 +1,210 @@
+"""A trained network: its predictions, its knowledge states, and the record of its training."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy.special import expit, ndtri
+
+from knowtrace.datasets.errors import require_count
+from knowtrace.datasets.log import Log, first_rows
+from knowtrace.inference.record import Fit
+from knowtrace.inference.tracing import INTERVAL, MASTERY
+from knowtrace.inference.workers import progress_bar
+from knowtrace.models import unrolling
+from knowtrace.models.compilation import Floats
+from knowtrace.models.dkvmn import Layers, Weights
+from knowtrace.models.networks import DKVMN, DTKT, FAILURE_THRESHOLD
+from knowtrace.models.steps import Steps
+
+_FEWEST_ANSWERS = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NetworkFit(Fit):
+    """A trained member of the DKVMN family.
+
+    `posterior` holds one set of weights. After `svi` they are means, the group `posterior_sd` has their
+    spreads, and results are averaged over `draws` seeded draws.
+
+    >>> import knowtrace as kt
+    >>> log = kt.example_log()
+    >>> fit = kt.fit(log, "dkvmn", epochs=2)
+    >>> fit.state(log, log.students[0]).dims, fit.concepts().shape
+    (('step', 'question'), (6, 20))
+    """
+
+    model: DKVMN
+
+    @property
+    def is_point(self) -> bool:
+        return "posterior_sd" not in self.groups
+
+    @property
+    def questions(self) -> list[str]:
+        """The skills or items that training met."""
+        return list(self.diagnostics.get_index("question"))
+
+    @property
+    def alpha(self) -> float:
+        """The strength of DTKT's penalty in this fit, whether fixed or chosen; 0 in the other networks."""
+        return float(self.groups["training"].attrs["alpha"])
+
+    def sweep(self) -> pd.DataFrame:
+        """A row for each alpha that was tried, with its epochs, and its scores on the validation students.
+
+        `initial_failures` is the share of questions whose prediction a new student lowers by answering them
+        rightly. `reached_failures` is the share of the validation students' right answers that did the same.
+        """
+        return self.groups["training"].drop_dims(["epoch", "measure"]).to_dataframe()
+
+    def history(self) -> pd.DataFrame:
+        """A row per epoch of the chosen run: the training loss, and the validation log_loss, penalty and auc."""
+        return pd.DataFrame(self.groups["training"]["history"].sel(alpha=self.alpha).to_pandas()).dropna(how="all")
+
+    def summary(self) -> pd.DataFrame:
+        """For each question, a new student's P(correct): `first`, and `after_right` or `after_wrong` one answer.
+
+        The columns are those of every Fit, and the first is `item` where questions are items.
+        """
+        found = self._average(lambda weights: unrolling.first_answers(self.model, weights), 100, None)
+        first, right, _ = found["mean"]
+        names = ["first", "after_right", "after_wrong"]
+        index = pd.MultiIndex.from_product([self.questions, names], names=[self.model.questions, "parameter"])
+        table = pd.DataFrame({name: values.T.ravel() for name, values in found.items()}, index).reset_index()
+        raised = pd.DataFrame(
+            {
+                "not-converged": not self.sweep()["settled"][self.alpha],
+                "update-failure": np.outer(right - first < -FAILURE_THRESHOLD, [False, True, False]).ravel(),
+                "low-data": np.repeat(self.diagnostics["answers"].to_numpy() < _FEWEST_ANSWERS, len(names)),
+            }
+        )
+        return table.assign(ess_bulk=np.nan, r_hat=np.nan, flag=raised.dot(raised.columns + "; ").str.rstrip("; "))
+
+    def predict(self, log: Log, *, draws: int = 100, progress: bool = True) -> pd.DataFrame:
+        """P(correct) for each response, given only the student's earlier answers in `log`.
+
+        Rows are in the log's order and keep its index. `p_correct_lower` and `p_correct_upper` are the 95%
+        interval after `svi`. `fallback` marks responses with a question that training never met.
+        """
+        lanes = unrolling.in_lanes(Steps.from_log(self.model, log, self.questions))
+        label, rows = "predicting" if progress else None, first_rows(log.frame)
+        found = self._average(lambda weights: unrolling.predictions(self.model, weights, lanes)[0], draws, label)
+        step = lanes.steps.step_of_row[rows]
+        columns = _columns("p_correct", found, step, lanes.steps.fallback[step])
+        return log.frame[["student", "response", "correct"]].iloc[rows].assign(**columns)
+
+    def trace(self, log: Log, *, draws: int = 100, progress: bool = True) -> pd.DataFrame:
+        """The log's rows, with the columns of `BKTFit.trace`.
+
+        A network's mastery is its P(correct) on the row's own question, before and after the answer. It has
+        no step between answers, so `mastery_next` equals `mastery_after`, and `mastery_smoothed` is empty.
+        """
+        lanes = unrolling.in_lanes(Steps.from_log(self.model, log, self.questions))
+        label, step = "tracing" if progress else None, lanes.steps.step_of_row
+
+        def logits(weights: Weights) -> ArrayLike:
+            predicted = unrolling.predictions(self.model, weights, lanes)[0][step]
+            before, after = unrolling.around_answers(self.model, weights, lanes)
+            return np.array([predicted, before, after, after, np.full_like(after, np.nan)])
+
+        found, columns = self._average(logits, draws, label), {}
+        for position, name in enumerate(("p_correct", *MASTERY)):
+            columns |= _columns(name, found, position, lanes.steps.fallback[step])
+        columns["fallback"] = columns.pop("fallback")
+        return log.frame.assign(**columns)
+
+    def state(self, log: Log, student: str, *, draws: int = 100) -> xr.DataArray:
+        """One student's P(correct) on every question, by `step`: the number of answers given so far.
+
+        The coordinates `answered` and `correct` describe the answer that led to each step. The question that is
+        asked next has its real same-template flag, and the others count as different.
+        """
+        own = log.select(students=[student])
+        steps = Steps.from_log(self.model, own, self.questions)
+        found = self._average(lambda weights: unrolling.states(self.model, weights, steps), draws, None)
+        labels = own.frame[self.model.questions].astype("str").fillna("")
+        answered = labels.groupby(steps.step_of_row).unique().str.join(" + ")
+        coordinates = {
+            "step": np.arange(len(steps.correct) + 1),
+            "question": self.diagnostics["question"].to_numpy(),
+            "answered": ("step", np.array(["", *answered], dtype=object)),
+            "correct": ("step", np.append(np.nan, steps.correct)),
+            "student": own.students[0],
+        }
+        return xr.DataArray(found["mean"][:, :-1], coordinates, ("step", "question"), name="p_correct")
+
+    def concepts(self) -> xr.DataArray:
+        """(question, concept): the share of each question's attention that goes to each memory slot."""
+        weights = Layers.of(self.model, self._plain("posterior")).attention(np.arange(len(self.questions)))
+        labels = {"question": self.diagnostics["question"].to_numpy(), "concept": np.arange(self.model.slots)}
+        return xr.DataArray(np.array(weights), labels, ("question", "concept"), name="weight")
+
+    def add_only(self) -> "NetworkFit":
+        """The same weights, with the write `M + w a`: a student who never forgets."""
+        return replace(self, model=replace(self.model, write="add"))
+
+    def erase_only(self) -> "NetworkFit":
+        """The same weights, with the write `M (1 - w e)`: a student who never learns."""
+        return replace(self, model=replace(self.model, write="erase"))
+
+    def weights(self, draws: int = 100) -> Iterator[Weights]:
+        """The point estimate, or after `svi` so many draws, which are the same at every call."""
+        require_count("draws", draws, least=1 if self.is_point else 2)
+        means = self._plain("posterior")
+        if self.is_point:
+            yield means
+            return
+        sds, rng = self._plain("posterior_sd"), np.random.default_rng(self.provenance["seed"])
+        for _ in range(draws):
+            yield {name: mean + sds[name] * rng.standard_normal(mean.shape, np.float32) for name, mean in means.items()}
+
+    def check(self) -> None:
+        shapes = self.model.shapes(len(self.questions))
+        for group in ("posterior", "posterior_sd")[: 2 - self.is_point]:
+            for name, values in self._plain(group).items():
+                if values.shape != shapes[name] or not np.isfinite(values).all():
+                    raise ValueError(f"its {name} does not belong to its network")
+        self.history()
+
+    def __repr__(self) -> str:
+        chosen = self.sweep().to_dict("index")[self.alpha]
+        name = self.model.name + (f" at alpha {self.alpha:g}" if isinstance(self.model, DTKT) else "")
+        lines = [f"Fit of {name} by {self.method}: {self.model.questions}s {len(self.questions):,}"]
+        if self.model.write != "both":
+            return f"{lines[0]}, {self.model.write} only"
+        lines.append(f"epochs {chosen['epochs']}, with the weights of epoch {chosen['best_epoch']}")
+        if np.isfinite(chosen["log_loss"]):
+            lines.append(f"validation students: auc {chosen['auc']:.4f}, log_loss {chosen['log_loss']:.4f}")
+        return "\n  ".join(lines)
+
+    def _plain(self, group: str) -> dict[str, Any]:
+        arrays, declared = self.groups[group].isel(chain=0, draw=0), self.model.weights
+        return {name: arrays[name].transpose(*own.dims).to_numpy() for name, own in declared.items()}
+
+    def _average(self, logits_of: Callable[[Weights], ArrayLike], draws: int, label: str | None) -> dict[str, Floats]:
+        """The mean, sd and interval of probabilities. The interval is Normal in log-odds, so no draw is kept."""
+        sums: Any = 0.0
+        count = 1 if self.is_point else draws
+        with progress_bar(label, count, "draw") as bar:
+            for weights in self.weights(draws):
+                logits = np.asarray(logits_of(weights), dtype=float)
+                both = np.array([expit(logits), logits])
+                sums += np.array([both, both**2])
+                bar.update()
+        (mean, centre), squares = sums / count
+        sd, spread = np.sqrt(
+            (squares - (sums[0] / count) ** 2).clip(0) * (count / (count - 1) if count > 1 else np.nan)
+        )
+        lower, upper = (expit(centre + ndtri(level) * spread) for level in INTERVAL)
+        return {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
+
+
+def _columns(name: str, found: Mapping[str, Floats], chosen: Any, fallback: Any) -> dict[str, Any]:
+    """An estimate with its interval. That of the unseen question would understate how little is known."""
+    ends = {f"{name}_{end}": np.where(fallback, np.nan, found[end][chosen]) for end in ("lower", "upper")}
+    return {name: found["mean"][chosen], **ends, "fallback": fallback}

@@ -1,0 +1,102 @@
+"""From a log to a trained network's labelled groups, by way of DTKT's choice of alpha."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import expit
+
+from knowtrace.datasets.errors import DataError
+from knowtrace.datasets.log import Log
+from knowtrace.inference.settings import Training
+from knowtrace.inference.training import MEASURES, Run, Trainer, part
+from knowtrace.inference.workers import progress_bar, run_tasks
+from knowtrace.models import unrolling
+from knowtrace.models.compilation import Bools
+from knowtrace.models.networks import AUC_BUDGET, DKVMN, DTKT, FAILURE_THRESHOLD
+
+
+def train_network(
+    model: DKVMN, log: Log, spread: bool, settings: Training, seed: int, label: str | None
+) -> dict[str, xr.Dataset]:
+    alphas = _alphas(model, settings)
+    trainer = Trainer.prepare(model, log, spread, settings, seed)
+
+    def train(alpha: float, stop: Bools) -> tuple[Run, dict[str, float]]:
+        def report(run: Run) -> None:
+            bar.set_postfix({"alpha": alpha} if alphas[1:] else {}, auc=f"{run.history[-1, -1]:.4f}", refresh=False)
+            bar.update()
+
+        run = trainer.train(alpha, report, stop)
+        return run, _assess(trainer, run)
+
+    with progress_bar(label, None, " epochs") as bar:
+        runs, scores = zip(*run_tasks(train, alphas, None), strict=True)
+    sweep = pd.DataFrame(scores, pd.Index(alphas, name="alpha"))
+    chosen = choose_alpha(sweep)
+    best, steps = runs[alphas.index(chosen)].best, trainer.training.steps
+    answers = np.bincount(steps.question_of_row, minlength=len(trainer.questions) + 1)[:-1]
+    groups = {
+        "posterior": _label_weights(model, trainer.questions, part(best, "mean")),
+        "diagnostics": xr.Dataset({"answers": ("question", answers)}, {"question": _labels(trainer.questions)}),
+        "training": _label_training(sweep, runs).assign_attrs(alpha=chosen),
+    }
+    if spread:
+        groups["posterior_sd"] = _label_weights(model, trainer.questions, part(best, "sd"))
+    return groups
+
+
+def choose_alpha(sweep: pd.DataFrame) -> float:
+    """Among the alphas within budget of the first: the fewest initial failures, then reached ones, then best fit."""
+    costly = sweep["auc"].iloc[0] - sweep["auc"] > AUC_BUDGET
+    return float(sweep[~costly].sort_values(["initial_failures", "reached_failures", "log_loss"]).index[0])
+
+
+def _alphas(model: DKVMN, settings: Training) -> list[float]:
+    if not isinstance(model, DTKT):
+        return [0.0]
+    if model.sweeps and not settings.validation:
+        raise DataError("Validation students choose alpha. With validation=0, fix it: DTKT(alpha=3), or --alpha 3.")
+    return sorted({float(alpha) for alpha in (*model.alphas, *[0] * model.sweeps)})
+
+
+def _assess(trainer: Trainer, run: Run) -> dict[str, float]:
+    weights, best_epoch = part(run.best, "mean"), trainer.best_epoch(run)
+    at_best = dict(zip(MEASURES, run.history[best_epoch - 1], strict=True))
+    first, after_right, _ = expit(np.asarray(unrolling.first_answers(trainer.model, weights)))
+    reached = np.nan
+    if (lanes := trainer.validation) is not None and lanes.steps.correct.any():
+        before, after = expit(unrolling.around_answers(trainer.model, weights, lanes))
+        right = lanes.steps.correct[lanes.steps.step_of_row] == 1
+        reached = np.mean(after - before < -FAILURE_THRESHOLD, where=right)
+    return {
+        "auc": at_best["auc"],
+        "log_loss": at_best["log_loss"],
+        "initial_failures": np.mean(after_right - first < -FAILURE_THRESHOLD),
+        "reached_failures": reached,
+        "best_epoch": best_epoch,
+        "epochs": len(run.history),
+        "settled": trainer.has_settled(run),
+    }
+
+
+def _label_weights(model: DKVMN, questions: list[str], weights: Mapping[str, Any]) -> xr.Dataset:
+    """The unseen question's label is blank, as no real one can be."""
+    arrays = {
+        name: (("chain", "draw", *own.dims), np.array(weights[name])[None, None]) for name, own in model.weights.items()
+    }
+    return xr.Dataset(arrays, {"chain": [0], "draw": [0], "question": _labels([*questions, ""])})
+
+
+def _label_training(sweep: pd.DataFrame, runs: Sequence[Run]) -> xr.Dataset:
+    histories = [
+        xr.DataArray(run.history, [("epoch", np.arange(len(run.history)) + 1), ("measure", _labels(MEASURES))])
+        for run in runs
+    ]
+    return sweep.to_xarray().assign(history=xr.concat(histories, sweep.index, join="outer"))
+
+
+def _labels(names: Sequence[str]) -> np.ndarray:
+    return np.array(names, dtype=object)

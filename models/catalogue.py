@@ -1,0 +1,18 @@
+"""Every model, by name."""
+
+from knowtrace.datasets.errors import require_known
+from knowtrace.models.bkt import BKT, BKTST
+from knowtrace.models.networks import DKVMN, DTKT, MonotoneDKVMN, SmoothDKVMN
+
+Model = BKT | DKVMN
+
+_KINDS: tuple[type[Model], ...] = (BKT, BKTST, DKVMN, DTKT, SmoothDKVMN, MonotoneDKVMN)
+MODELS = {kind.name: kind for kind in _KINDS}
+
+
+def as_model(model: str | Model) -> Model:
+    """A model from its name, with default settings; a configured model as it is."""
+    if isinstance(model, Model):
+        return model
+    require_known("model", model, MODELS)
+    return MODELS[model]()

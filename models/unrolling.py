@@ -1,0 +1,124 @@
+"""A network with given weights, taken through a log's steps. Every result is in log-odds."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from knowtrace.models import memory
+from knowtrace.models.compilation import Ints
+from knowtrace.models.dkvmn import Layers, Weights
+from knowtrace.models.lanes import Lanes, Window
+from knowtrace.models.networks import DKVMN
+from knowtrace.models.numpyro_network import Batch, empty_memory, forward
+from knowtrace.models.penalties import draw_sample
+from knowtrace.models.steps import Mixtures, Steps
+
+Logits = NDArray[np.float32]
+
+_LANES, _ANSWERS = 32, 2048
+#: The most (step, question) cells of a state that are computed at once.
+_CELLS = 1 << 16
+
+_forward = jax.jit(forward, static_argnums=0)
+
+
+def in_lanes(steps: Steps) -> Lanes:
+    return Lanes.pack(steps, _LANES, _ANSWERS)
+
+
+def predictions(model: DKVMN, weights: Weights, lanes: Lanes, alpha: float | None = None) -> tuple[Logits, float]:
+    """Each step's prediction. With `alpha`, also the total penalty, always estimated from the same sample."""
+    steps, rng = lanes.steps, np.random.default_rng(0)
+    n_questions = len(weights["question_embedding"]) - 1
+    carried, found = empty_memory(model, lanes.count), []
+    for window in lanes.windows():
+        sample = draw_sample(None if alpha is None else model, window, n_questions, rng)
+        carried, logits, cost = _forward(
+            model, weights, Batch(window, sample, steps.mixtures, alpha or 0.0, 1), carried
+        )
+        found.append((window.step, logits, cost))
+    # Padding is step -1, and lands in the spare last place.
+    result = np.empty(len(steps.correct) + 1, np.float32)
+    for step, logits, _ in found:
+        result[step] = logits
+    return result[:-1], sum(float(cost) for _, _, cost in found)
+
+
+def around_answers(model: DKVMN, weights: Weights, lanes: Lanes) -> Logits:
+    """(2, rows): for each of the log's rows, its own question's prediction before and after the answer."""
+    steps = lanes.steps
+    by_step, counts = np.argsort(steps.step_of_row, kind="stable"), np.bincount(steps.step_of_row)
+    starts, result = np.cumsum(counts) - counts, np.empty((2, len(by_step)), np.float32)
+    for window, memories in _memories(model, weights, lanes):
+        step = window.step.ravel()
+        repeats = np.where(step < 0, 0, counts[step])
+        place = np.repeat(np.arange(len(step)), repeats)
+        rows = by_step[starts[step[place]] + np.arange(len(place)) - (np.cumsum(repeats) - repeats)[place]]
+        # Parts of one size, so that they share their compiled code. The last one wraps round.
+        size = -(-len(step) // 4)
+        for part in np.resize(np.arange(len(rows)), (-(-len(rows) // size), size)):
+            asked = steps.question_of_row[rows[part]]
+            result[:, rows[part]] = _around(model, weights, steps.mixtures, window, memories, place[part], asked)
+    return result
+
+
+def states(model: DKVMN, weights: Weights, steps: Steps) -> Logits:
+    """(steps + 1, questions + 1), for a log of one student. A step's condition applies to its own questions."""
+    n_steps, n_questions = len(steps.correct), len(weights["question_embedding"])
+    condition = np.zeros((n_steps + 2, n_questions), np.int8)
+    condition[steps.step_of_row, steps.question_of_row] = steps.condition[steps.step_of_row]
+    result = np.empty((n_steps + 2, n_questions), np.float32)
+    for window, memories in _memories(model, weights, Lanes.pack(steps, 1, max(1, _CELLS // n_questions))):
+        step = window.step.ravel()
+        result[step] = _all_questions(model, weights, memories, condition[step])
+        if n_steps - 1 in step:
+            last = _after(model, weights, steps.mixtures, window, memories, np.flatnonzero(step == n_steps - 1))
+            result[n_steps] = _all_questions(model, weights, last, condition[[n_steps]])[0]
+    return result[:-1]
+
+
+@partial(jax.jit, static_argnums=0)
+def first_answers(model: DKVMN, weights: Weights) -> Array:
+    """(3, questions): each one's prediction for a new student, and after one right or one wrong answer to it."""
+    layers = Layers.of(model, weights)
+    questions = jnp.arange(layers.n_questions)
+    (first, right), (_, wrong) = (layers.around(layers.initial, questions, answer, 0, questions) for answer in (1, 0))
+    return jnp.stack([first, right, wrong])
+
+
+def _memories(model: DKVMN, weights: Weights, lanes: Lanes) -> Iterator[tuple[Window, Array]]:
+    """Each window, with the memory before each of its flattened steps."""
+    carried = empty_memory(model, lanes.count)
+    for window in lanes.windows():
+        carried, memories = _advance(model, weights, lanes.steps.mixtures, window, carried)
+        yield window, memories
+
+
+@partial(jax.jit, static_argnums=0)
+def _advance(model: DKVMN, weights: Weights, mixtures: Mixtures, window: Window, carried: Array) -> tuple[Array, Array]:
+    layers = Layers.of(model, weights, mixtures)
+    gates = layers.gates(window.question, window.correct, window.condition)
+    carried, _, memories = memory.run(carried, layers.initial, gates, window.fresh, jnp.arange(window.step.size))
+    return carried, memories
+
+
+@partial(jax.jit, static_argnums=0)
+def _around(
+    model: DKVMN, weights: Weights, mixtures: Mixtures, window: Window, memories: Array, place: Ints, asked: Ints
+) -> Array:
+    return jnp.stack(Layers.of(model, weights, mixtures).around(memories[place], *window.answers(place), asked))
+
+
+@partial(jax.jit, static_argnums=0)
+def _after(model: DKVMN, weights: Weights, mixtures: Mixtures, window: Window, memories: Array, place: Ints) -> Array:
+    return memory.write(memories[place], Layers.of(model, weights, mixtures).gates(*window.answers(place)))
+
+
+@partial(jax.jit, static_argnums=0)
+def _all_questions(model: DKVMN, weights: Weights, memories: Array, condition: Ints) -> Array:
+    return Layers.of(model, weights).logits_of_all(memories, jnp.arange(condition.shape[1]), condition.T)
