@@ -42,6 +42,15 @@ def run_script(session: nox.Session, name: str, *arguments: str) -> None:
     session.run("python", ROOT / "benchmarks" / name, *arguments, *session.posargs)
 
 
+def peer_with(session: nox.Session, name: str, *requirements: str) -> str:
+    """Install into the environment of a tool that we compare with, and return its interpreter."""
+    python = session.cache_dir.resolve() / name / "bin" / "python"
+    if not python.exists():
+        session.run("python", "-m", "venv", python.parents[1])
+    session.run(python, "-m", "pip", "install", "--quiet", *requirements, external=True)
+    return str(python)
+
+
 @nox.session
 def fit(session: nox.Session) -> None:
     """Fit a log and write a report. Arguments after -- go to `knowtrace fit`."""
@@ -91,15 +100,23 @@ def package(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time EM against pyBKT's C++ build, and NUTS from a cold start. Arguments: [TRAIN [TEST]]."""
-    peer = session.cache_dir.resolve() / "pybkt"
-    python = str(peer / "bin" / "python")
-    session.run("python", "-m", "venv", peer)
-    pip = (python, "-m", "pip", "install", "--quiet")
-    session.run(*pip, "numpy", "pandas", "requests", "scikit-learn==1.7.2", "setuptools", "wheel", external=True)
+    peer_with(session, "pybkt", "numpy", "pandas", "requests", "scikit-learn==1.7.2", "setuptools", "wheel")
     # A plain install gives the pure-Python build, which is a hundred times slower.
-    session.run(*pip, "--no-build-isolation", "--no-binary", "pyBKT", "pyBKT==1.4.3", external=True)
+    python = peer_with(session, "pybkt", "--no-build-isolation", "--no-binary", "pyBKT", "pyBKT==1.4.3")
     run_script(session, "em_against_pybkt.py", python)
     run_script(session, "nuts_cold_and_warm.py")
+
+
+@nox.session(name="bench-networks")
+def bench_networks(session: nox.Session) -> None:
+    """Time DKVMN's and DTKT's epochs against pyKT's DKVMN. Arguments: [TRAIN ...]."""
+    run_script(session, "dkvmn_against_pykt.py", peer_with(session, "pykt", "torch==2.13.0", "pykt-toolkit==0.0.38"))
+
+
+@nox.session
+def accuracy(session: nox.Session) -> None:
+    """Score the networks on train and test files. Arguments: see benchmarks/network_accuracy.py."""
+    run_script(session, "network_accuracy.py")
 
 
 @nox.session

@@ -91,7 +91,8 @@ class Training:
 
     Attributes:
         epochs: The most passes over the training students.
-        patience: Stop after so many epochs without a lower loss on the validation students.
+        patience: Stop after so many epochs without a lower loss on the validation students. By default 4, or
+            as many as make 300 updates: a network rests on a plateau before it starts to use its memory.
         validation: The share of students held out for that. With 0, training runs for all its epochs.
         learning_rate: Adam's.
         batch: Answers in each update. By default 2,048, or fewer for a small log.
@@ -100,7 +101,7 @@ class Training:
     """
 
     epochs: int = 200
-    patience: int = 4
+    patience: int | None = None
     validation: float = 0.15
     learning_rate: float = 0.01
     batch: int | None = None
@@ -109,7 +110,8 @@ class Training:
 
     def __post_init__(self) -> None:
         require_count("epochs", self.epochs)
-        require_count("patience", self.patience)
+        if self.patience is not None:
+            require_count("patience", self.patience)
         require_count("window", self.window, least=2)
         if self.batch is not None:
             require_count("batch", self.batch, least=2, most=65_536)

@@ -37,6 +37,7 @@ from knowtrace.models.steps import Steps, power_of_two
 MEASURES = ("training_loss", "log_loss", "penalty", "auc")
 
 _LARGEST_BATCH, _SMALLEST_BATCH, _FEWEST_UPDATES = 2048, 256, 32
+_PATIENT_EPOCHS, _PATIENT_UPDATES = 4, 300
 #: The share of training steps whose question is hidden, which teaches the network to predict unseen ones.
 _HIDDEN = 0.005
 #: The weights that are kept are a running average, over about so many updates.
@@ -97,10 +98,9 @@ class Trainer:
         run, file = self.start(), self._file(alpha)
         if file:
             run = checkpoints.restore(file, run)
-        while (
-            len(run.history) < self.settings.epochs and len(run.history) - self.best_epoch(run) < self.settings.patience
-        ):
-            run = self.epoch(run, alpha, stop)
+        patience = self.settings.patience or max(_PATIENT_EPOCHS, math.ceil(_PATIENT_UPDATES / len(self.training)))
+        while len(run.history) < min(self.settings.epochs, self.best_epoch(run) + patience):
+            run = self.conclude(run, *self.descend(run, alpha, stop), alpha)
             if file:
                 checkpoints.store(file, run)
             report(run)
@@ -124,8 +124,8 @@ class Trainer:
             return len(run.history) >= self.first_eligible
         return self.best_epoch(run) < len(run.history)
 
-    def epoch(self, run: Run, alpha: float, stop: Bools) -> Run:
-        optimiser, loss = self.descend(run, alpha, stop)
+    def conclude(self, run: Run, optimiser: Optimiser, loss: float, alpha: float) -> Run:
+        """The run with one more epoch, validated."""
         if not np.isfinite(loss):
             raise DataError(f"Training {self.model.name} diverged. Lower learning_rate, or the penalty's strength.")
         history = np.vstack([run.history, [loss, *self._validate(part(optimiser.average, "mean"), alpha)]])

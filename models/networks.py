@@ -22,9 +22,10 @@ class Weight(NamedTuple):
 
 
 #: `question` has one entry more than there are questions, for any that training never met.
+#: Keys start large. With even attention, a small log stays at the constant prediction, where the priors hold it.
 _WEIGHTS = {
-    "question_embedding": Weight(("question", "key"), 0.3, 0.1),
-    "keys": Weight(("slot", "key"), 1.0, 0.3),
+    "question_embedding": Weight(("question", "key"), 0.3, 0.3),
+    "keys": Weight(("slot", "key"), 3.0, 1.0),
     "answer_embedding": Weight(("condition", "answer", "value"), 1.0, 0.3),
     "interaction_embedding": Weight(("question", "answer", "value"), 0.3, 0.05),
     "erase": Weight(("value", "feature"), 0.3, 0.14),
