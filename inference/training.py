@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -28,7 +28,7 @@ from knowtrace.models import unrolling
 from knowtrace.models.compilation import Bools, Floats
 from knowtrace.models.dkvmn import Weights
 from knowtrace.models.lanes import Lanes, Window
-from knowtrace.models.networks import DKVMN
+from knowtrace.models.networks import DKVMN, DTKT
 from knowtrace.models.numpyro_network import Batch, guide, network
 from knowtrace.models.penalties import draw_sample
 from knowtrace.models.steps import Steps, power_of_two
@@ -91,6 +91,8 @@ class Trainer:
         batch = settings.batch or min(_LARGEST_BATCH, suited)
         training = Lanes.pack(steps, max(1, batch // settings.window), batch)
         validation = held and unrolling.in_lanes(Steps.from_log(model, held, questions))
+        # Each run is given its alpha as data, so all alphas share their compiled code and their checkpoints' names.
+        model = replace(model, alpha=0.0) if isinstance(model, DTKT) else model
         return cls(model, spread, settings, seed, log.digest(), questions, training, validation)
 
     def train(self, alpha: float, report: Callable[[Run], None], stop: Bools) -> Run:
@@ -98,13 +100,16 @@ class Trainer:
         run, file = self.start(), self._file(alpha)
         if file:
             run = checkpoints.restore(file, run)
-        patience = self.settings.patience or max(_PATIENT_EPOCHS, math.ceil(_PATIENT_UPDATES / len(self.training)))
-        while len(run.history) < min(self.settings.epochs, self.best_epoch(run) + patience):
+        while len(run.history) < min(self.settings.epochs, self.best_epoch(run) + self.patience):
             run = self.conclude(run, *self.descend(run, alpha, stop), alpha)
             if file:
                 checkpoints.store(file, run)
             report(run)
         return run
+
+    @property
+    def patience(self) -> int:
+        return self.settings.patience or max(_PATIENT_EPOCHS, math.ceil(_PATIENT_UPDATES / len(self.training)))
 
     @property
     def first_eligible(self) -> int:
@@ -122,7 +127,7 @@ class Trainer:
         """Whether the validation loss had stopped falling. Without one, whether the spreads had time to widen."""
         if self.validation is None:
             return len(run.history) >= self.first_eligible
-        return self.best_epoch(run) < len(run.history)
+        return len(run.history) >= self.best_epoch(run) + self.patience
 
     def conclude(self, run: Run, optimiser: Optimiser, loss: float, alpha: float) -> Run:
         """The run with one more epoch, validated."""
@@ -170,8 +175,7 @@ class Trainer:
             return None
         # A run may go on for longer than was first asked, so its limits are no part of its name.
         course = replace(self.settings, checkpoint=None, epochs=1, patience=1)
-        model = {name: value for name, value in asdict(self.model).items() if name != "alpha"}
-        identity = (version("knowtrace"), model, self.spread, course, int(self.seed), self.digest, float(alpha))
+        identity = (version("knowtrace"), self.model, self.spread, course, int(self.seed), self.digest, float(alpha))
         return checkpoints.checkpoint_path(Path(self.settings.checkpoint).expanduser(), self.model.name, *identity)
 
 
