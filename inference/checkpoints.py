@@ -35,7 +35,7 @@ def restore(path: Path, like: Tree) -> Tree:
     leaves, structure = jax.tree.flatten(like)
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            restored: Tree = structure.unflatten([stored[f"arr_{position}"] for position in range(len(leaves))])
+            restored: Tree = jax.tree.unflatten(structure, [stored[f"arr_{k}"] for k in range(len(leaves))])
     except (OSError, EOFError, KeyError, ValueError, BadZipFile) as error:
         raise DataError(f"The checkpoint {path} is damaged. Delete it to train from the start.") from error
     return restored

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,8 @@ class NetworkFit(Fit):
                 "low-data": np.repeat(self.diagnostics["answers"].to_numpy() < _FEWEST_ANSWERS, len(names)),
             }
         )
-        return table.assign(ess_bulk=np.nan, r_hat=np.nan, flag=raised.dot(raised.columns + "; ").str.rstrip("; "))
+        flags = ["; ".join(compress(map(str, raised), row)) for row in raised.to_numpy()]
+        return table.assign(ess_bulk=np.nan, r_hat=np.nan, flag=flags)
 
     def predict(self, log: Log, *, draws: int = 100, progress: bool = True) -> pd.DataFrame:
         """P(correct) for each response, given only the student's earlier answers in `log`.
@@ -112,7 +114,8 @@ class NetworkFit(Fit):
             before, after = unrolling.around_answers(self.model, weights, lanes)
             return np.array([predicted, before, after, after, np.full_like(after, np.nan)])
 
-        found, columns = self._average(logits, draws, label), {}
+        found = self._average(logits, draws, label)
+        columns: dict[str, Any] = {}
         for position, name in enumerate(("p_correct", *MASTERY)):
             columns |= _columns(name, found, position, lanes.steps.fallback[step])
         columns["fallback"] = columns.pop("fallback")
@@ -196,10 +199,9 @@ class NetworkFit(Fit):
                 both = np.array([expit(logits), logits])
                 sums += np.array([both, both**2])
                 bar.update()
-        (mean, centre), squares = sums / count
-        sd, spread = np.sqrt(
-            (squares - (sums[0] / count) ** 2).clip(0) * (count / (count - 1) if count > 1 else np.nan)
-        )
+        means, squares = sums / count
+        variances = (squares - means**2).clip(0) * (count / (count - 1) if count > 1 else np.nan)
+        (mean, centre), (sd, spread) = means, np.sqrt(variances)
         lower, upper = (expit(centre + ndtri(level) * spread) for level in INTERVAL)
         return {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
 

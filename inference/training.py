@@ -90,7 +90,7 @@ class Trainer:
         suited = power_of_two(max(_SMALLEST_BATCH, len(steps.correct) // (2 * _FEWEST_UPDATES)))
         batch = settings.batch or min(_LARGEST_BATCH, suited)
         training = Lanes.pack(steps, max(1, batch // settings.window), batch)
-        validation = held and unrolling.in_lanes(Steps.from_log(model, held, questions))
+        validation = None if held is None else unrolling.in_lanes(Steps.from_log(model, held, questions))
         # Each run is given its alpha as data, so all alphas share their compiled code and their checkpoints' names.
         model = replace(model, alpha=0.0) if isinstance(model, DTKT) else model
         return cls(model, spread, settings, seed, log.digest(), questions, training, validation)

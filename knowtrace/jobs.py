@@ -28,7 +28,7 @@ def plan_jobs(
     settings: Mapping[str, Any],
 ) -> list[Job]:
     """Whatever cannot be fitted is refused here, before any model takes time."""
-    jobs, used, parameters = [], set(), []
+    jobs, used, parameters = [], set(), list[str]()
     for model in map(as_model, names):
         own_options = _among(options, [option.name for option in fields(model)])
         model = replace(model, **own_options)

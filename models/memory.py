@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+Three = tuple[Array, Array, Array]
+
 
 class Gates(NamedTuple):
     """What an answer does to memory. `erase` and `add` are (..., features), and the others (..., slots).
@@ -38,7 +40,7 @@ def write(memory: Array, gates: Gates) -> Array:
 
 
 @jax.custom_vjp
-def run(carried: Array, initial: Array, gates: Gates, fresh: Array, watched: Array) -> tuple[Array, Array, Array]:
+def run(carried: Array, initial: Array, gates: Gates, fresh: Array, watched: Array) -> Three:
     """Take each lane through (steps, lanes) answers, restarting from `initial` where `fresh`.
 
     Returns the last memory, what each step read before its answer, and the memory before those steps whose
@@ -47,8 +49,8 @@ def run(carried: Array, initial: Array, gates: Gates, fresh: Array, watched: Arr
     return _forward(carried, initial, gates, fresh, watched)[0]
 
 
-def _forward(carried: Array, initial: Array, gates: Gates, fresh: Array, watched: Array) -> tuple[Any, Any]:
-    def step(memory: Array, inputs: tuple[Gates, Array]) -> tuple[Array, tuple[Array, Array]]:
+def _forward(carried: Array, initial: Array, gates: Gates, fresh: Array, watched: Array) -> tuple[Three, Any]:
+    def step(memory: Array, inputs: tuple[Gates, Array]) -> tuple[Array, Any]:
         own, restart = inputs
         memory = jnp.where(restart[:, None, None], initial, memory)
         return write(memory, own), (read(memory, own.attention), memory)
@@ -58,7 +60,7 @@ def _forward(carried: Array, initial: Array, gates: Gates, fresh: Array, watched
     return (last, reads, kept), (memories, gates, fresh, watched)
 
 
-def _backward(saved: Any, slopes: tuple[Array, Array, Array]) -> tuple[Any, ...]:
+def _backward(saved: Any, slopes: Three) -> tuple[Any, ...]:
     memories, gates, fresh, watched = saved
     of_last, of_reads, of_watched = slopes
     # For each step, its row in `of_watched`; the others share a row of zeros.

@@ -45,7 +45,7 @@ class Steps:
     @classmethod
     def from_log(cls, model: DKVMN, log: Log, known: Sequence[str]) -> "Steps":
         frame, unknown, same = log.frame, len(known), model.condition_of(log)
-        positions = pd.Index(known, dtype="str").get_indexer(frame[model.questions].cat.categories)
+        positions = pd.Index(list(known), dtype="str").get_indexer(frame[model.questions].cat.categories)
         tags = np.append(np.where(positions < 0, unknown, positions), unknown)[codes(frame, model.questions)]
 
         student, response = codes(frame, "student"), frame["response"].to_numpy()
@@ -80,7 +80,7 @@ def _mixtures(step: Ints, tags: Ints) -> tuple[Ints, Ints, Mixtures]:
     members = np.array([(m, question) for m, own in enumerate(sets) for question in own], np.int32).reshape(-1, 2)
     # Spare entries belong to a spare set, which no step has.
     room = power_of_two(len(members) + 1) if sets else 0
-    owner, question = np.vstack([members, np.tile(np.int32([len(sets), 0]), (room - len(members), 1))]).T
+    owner, question = np.vstack([members, np.full((room - len(members), 2), [len(sets), 0], np.int32)]).T
     return mixed, mixture, Mixtures(owner, question, np.bincount(owner, minlength=room // 2).clip(1).astype("f4"))
 
 
