@@ -35,11 +35,15 @@ def build_wheel(session: nox.Session, folder: Path) -> str:
     return str(next(folder.glob("*.whl")))
 
 
-def run_script(session: nox.Session, name: str, *arguments: str) -> None:
-    """Run a script of benchmarks/, with paths in the user's arguments relative to where they stand."""
+def run_here(session: nox.Session, *command: str | Path) -> None:
+    """Run a command with the user's arguments, whose paths are relative to where the user stands."""
     install(session, "--editable", ".")
     session.chdir(session.invoked_from)
-    session.run("python", ROOT / "benchmarks" / name, *arguments, *session.posargs)
+    session.run(*command, *session.posargs)
+
+
+def run_script(session: nox.Session, name: str, *arguments: str) -> None:
+    run_here(session, "python", ROOT / "benchmarks" / name, *arguments)
 
 
 def peer_with(session: nox.Session, name: str, *requirements: str) -> str:
@@ -51,12 +55,22 @@ def peer_with(session: nox.Session, name: str, *requirements: str) -> str:
     return str(python)
 
 
+def pybkt(session: nox.Session) -> str:
+    peer_with(session, "pybkt", "numpy", "pandas", "requests", "scikit-learn==1.7.2", "setuptools", "wheel")
+    # A plain install gives the pure-Python build, which is a hundred times slower.
+    return peer_with(session, "pybkt", "--no-build-isolation", "--no-binary", "pyBKT", "pyBKT==1.4.3")
+
+
 @nox.session
 def fit(session: nox.Session) -> None:
     """Fit a log and write a report. Arguments after -- go to `knowtrace fit`."""
-    install(session, "--editable", ".")
-    session.chdir(session.invoked_from)
-    session.run("knowtrace", "fit", *session.posargs)
+    run_here(session, "knowtrace", "fit")
+
+
+@nox.session
+def report(session: nox.Session) -> None:
+    """Rebuild the report from saved results. Arguments after -- go to `knowtrace report`."""
+    run_here(session, "knowtrace", "report")
 
 
 @nox.session
@@ -100,11 +114,14 @@ def package(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time EM against pyBKT's C++ build, and NUTS from a cold start. Arguments: [TRAIN [TEST]]."""
-    peer_with(session, "pybkt", "numpy", "pandas", "requests", "scikit-learn==1.7.2", "setuptools", "wheel")
-    # A plain install gives the pure-Python build, which is a hundred times slower.
-    python = peer_with(session, "pybkt", "--no-build-isolation", "--no-binary", "pyBKT", "pyBKT==1.4.3")
-    run_script(session, "em_against_pybkt.py", python)
+    run_script(session, "em_against_pybkt.py", pybkt(session))
     run_script(session, "nuts_cold_and_warm.py")
+
+
+@nox.session(name="bench-compare")
+def bench_compare(session: nox.Session) -> None:
+    """Time five-fold comparison against pyBKT's crossvalidate. Arguments: [LOG], with templates."""
+    run_script(session, "compare_against_pybkt.py", pybkt(session))
 
 
 @nox.session(name="bench-networks")
@@ -123,3 +140,15 @@ def accuracy(session: nox.Session) -> None:
 def calibrate(session: nox.Session) -> None:
     """Check by simulation that posterior intervals cover at their nominal rate."""
     run_script(session, "calibration.py")
+
+
+@nox.session(name="calibrate-shifts")
+def calibrate_shifts(session: nox.Session) -> None:
+    """Check the adjusted shift's intervals on logs with confounds. Arguments: [LOGS]."""
+    run_script(session, "shift_coverage.py")
+
+
+@nox.session
+def paper(session: nox.Session) -> None:
+    """Run the BKT-ST paper's protocol. Arguments: [LOG], with templates."""
+    run_script(session, "paper_replication.py")

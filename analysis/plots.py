@@ -1,37 +1,42 @@
-"""Figures of a fit's parameters. Each takes rows of `Fit.summary()`, and leaves pyplot's state alone."""
+"""Figures of a fit, and the pieces that all figures share. None of them touches pyplot's state."""
 
 import io
 import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from knowtrace.analysis.shifts import SHIFTED
+from knowtrace.models.history import SHIFTED
 
-_STYLES = {"": ("#0b5394", "o"), "different": ("#0b5394", "o"), "same": ("#d55e00", "D")}
+BLUE, ORANGE, GREEN, GREY = "#0b5394", "#d55e00", "#009e73", "#777777"
+COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "#e69f00", "#56b4e9")
+STYLES = {"": (BLUE, "o"), "later": (BLUE, "o"), "different": (BLUE, "o"), "same": (ORANGE, "D"), "first": (GREEN, "s")}
+#: A figure names at most so many skills, and draws at most so many questions. The tables have them all.
+MOST_ROWS, MOST_POINTS = 60, 2000
+
 _GUIDE = "#d9d9d9"
 _LONGEST_NAME = 36
-MOST_POINTS = 2000
 
 
 def same_against_different(summary: pd.DataFrame) -> Figure:
     """A point per skill of a BKT-ST fit, with its 95% intervals. The diagonal is no shift."""
-    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    figure, each = panels(2, 4.5)
     table = summary.set_index(["parameter", "skill"]).sort_index()
-    colour = _STYLES[""][0]
-    for axes, rate in zip(figure.subplots(1, 2), SHIFTED, strict=True):
+    for axes, rate in zip(each, SHIFTED, strict=True):
         x, y = table.loc[f"{rate}[different]"], table.loc[f"{rate}[same]"]
-        axes.axline((0, 0), slope=1, color="#777777", linewidth=0.8, linestyle="--")
-        axes.hlines(y["mean"], x["lower"], x["upper"], color=colour, alpha=0.25, linewidth=1)
-        axes.vlines(x["mean"], y["lower"], y["upper"], color=colour, alpha=0.25, linewidth=1)
-        axes.plot(x["mean"], y["mean"], "o", color=colour, markersize=4, clip_on=False)
+        axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle="--")
+        faint: dict[str, Any] = {"color": BLUE, "alpha": min(0.25, 2 / np.sqrt(len(x))), "linewidth": 1}
+        axes.hlines(y["mean"], x["lower"], x["upper"], **faint)
+        axes.vlines(x["mean"], y["lower"], y["upper"], **faint)
+        axes.plot(x["mean"], y["mean"], "o", color=BLUE, markersize=4 if len(x) <= MOST_ROWS else 2, clip_on=False)
         top = min(1.0, 0.03 + pd.concat([x, y])[["mean", "upper"]].max().max())
-        axes.set(xlim=(0, top), ylim=(0, top), aspect="equal", title=rate.capitalize())
+        axes.set(xlim=(0, top), ylim=(0, top), aspect="equal", title=rate)
         axes.set(xlabel=f"{rate} after a different template", ylabel=f"{rate} after the same template")
-        axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 
@@ -40,49 +45,88 @@ def forest(summary: pd.DataFrame) -> Figure:
     row, skills = pd.factorize(summary["skill"])
     parts = summary["parameter"].str.rstrip("]").str.partition("[")
     table = summary.assign(row=row, rate=parts[0], condition=parts[2])
-    figure = Figure(figsize=(9, 1.1 + 0.24 * len(skills)), layout="constrained")
-    panels = figure.subplots(1, table["rate"].nunique(), squeeze=False)[0]
-    for axes, (rate, of_rate) in zip(panels, table.groupby("rate", sort=False), strict=True):
-        axes.hlines(np.arange(len(skills)), 0, 1, color=_GUIDE, linewidth=0.4)
-        for condition, rows in of_rate.groupby("condition"):
-            colour, marker = _STYLES[str(condition)]
-            height = rows["row"] + {"different": -0.16, "same": 0.16}.get(str(condition), 0)
-            axes.hlines(height, rows["lower"], rows["upper"], color=colour, linewidth=1.2)
-            label = f"{condition!s} template" if condition and axes is panels[-1] else None
-            axes.plot(rows["mean"], height, marker, color=colour, markersize=3.5, label=label, clip_on=False)
-        axes.set(xlim=(0, 1), ylim=(len(skills) - 0.4, -0.6), yticks=[], title=str(rate))
+    figure, each = panels(table["rate"].nunique(), 1.1 + 0.24 * len(skills))
+    for axes, (rate, of_rate) in zip(each, table.groupby("rate", sort=False), strict=True):
+        conditions = of_rate.groupby("condition", sort=False)
+        for position, (condition, rows) in enumerate(conditions):
+            colour, marker = STYLES[str(condition)]
+            height = rows["row"] + 0.6 * ((position + 0.5) / len(conditions) - 0.5)
+            whiskers(axes, height, rows, colour, upright=False, marker=marker, label=str(condition))
+        axes.set(xlim=(0, 1), title=str(rate))
         axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "", ".5", "", "1"])
-        axes.tick_params(top=True, labeltop=len(skills) > 20, left=False)
         axes.grid(axis="x", color=_GUIDE, linewidth=0.4)
-        axes.spines[:].set_color(_GUIDE)
-    panels[0].set_yticks(range(len(skills)), map(_shortened, skills), fontsize=9, parse_math=False)
+    name_rows(each, skills, len(skills))
     if table["condition"].any():
-        figure.legend(loc="outside upper right", ncols=2, frameon=False)
+        legend(figure, each[-1])
     return figure
 
 
 def network_training(history: pd.DataFrame, best_epoch: int, summary: pd.DataFrame) -> Figure:
     """A network's validation loss by epoch, and what one answer does to each question's prediction."""
-    figure = Figure(figsize=(9, 4), layout="constrained")
-    curve, update = figure.subplots(1, 2)
+    figure, (curve, update) = panels(2, 4)
     validated = history["log_loss"].notna().any()
-    curve.plot(history["log_loss" if validated else "training_loss"], ".-", color=_STYLES[""][0])
-    curve.axvline(best_epoch, color="#777777", linewidth=0.8, linestyle="--")
+    curve.plot(history["log_loss" if validated else "training_loss"], ".-", color=BLUE)
+    curve.axvline(best_epoch, color=GREY, linewidth=0.8, linestyle="--")
     curve.set(xlabel="epoch", ylabel="log loss of validation students" if validated else "training loss per answer")
     curve.locator_params(axis="x", integer=True)
 
     shown = summary.groupby("parameter").head(MOST_POINTS)
     values = {name: rows.to_numpy() for name, rows in shown.groupby("parameter")["mean"]}
-    update.axline((0, 0), slope=1, color="#777777", linewidth=0.8, linestyle="--")
-    for answer, (colour, marker) in {"right": _STYLES["different"], "wrong": _STYLES["same"]}.items():
+    update.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle="--")
+    for answer, (colour, marker) in {"right": STYLES["different"], "wrong": STYLES["same"]}.items():
         style: dict[str, Any] = {"color": colour, "markersize": 3.5, "alpha": 0.6, "label": f"a {answer} answer"}
         update.plot(values["first"], values[f"after_{answer}"], marker, **style)
     update.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
     update.set(xlabel="P(correct) of a new student", ylabel="P(correct) on the same question after")
-    figure.legend(loc="outside upper right", ncols=2, frameon=False)
-    for axes in (curve, update):
-        axes.spines[["top", "right"]].set_visible(False)
+    legend(figure, update)
     return figure
+
+
+def panels(count: int, height: float, width: float = 9, **layout: Any) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    each = list(figure.subplots(1, count, squeeze=False, **layout)[0])
+    for axes in each:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, each
+
+
+def whiskers(
+    axes: Axes,
+    places: Any,
+    rows: Any,
+    colour: str,
+    upright: bool = True,
+    weight: float = 1,
+    marker: str = "o",
+    label: Any = None,
+) -> None:
+    """Each row's mean, with a line from its lower to its upper end."""
+    (axes.vlines if upright else axes.hlines)(
+        places, rows["lower"], rows["upper"], color=colour, linewidth=1.2 * weight
+    )
+    points = (places, rows["mean"]) if upright else (rows["mean"], places)
+    axes.plot(*points, marker, color=colour, markersize=3.5 * np.sqrt(weight), label=label, clip_on=False)
+
+
+def name_rows(each: Sequence[Axes], names: Iterable[str] | None, count: int) -> None:
+    """Rows run from the top. Names are never read as mathematics."""
+    for axes in each:
+        axes.set(ylim=(count - 0.4, -0.6), yticks=[])
+        axes.spines["left"].set_visible(False)
+        axes.tick_params(top=count > 20, labeltop=count > 20, left=False)
+        if names is not None:
+            axes.hlines(np.arange(count), 0, 1, _GUIDE, linewidth=0.4, transform=axes.get_yaxis_transform(), zorder=0)
+    if names is not None:
+        each[0].set_yticks(range(count), map(_shortened, names), fontsize=9, parse_math=False)
+
+
+def legend(figure: Figure, axes: Axes) -> None:
+    handles, names = axes.get_legend_handles_labels()
+    box = figure.legend(
+        handles, map(_shortened, names), loc="outside upper right", ncols=min(len(names), 3), frameon=False
+    )
+    for text in box.get_texts():
+        text.set_parse_math(False)
 
 
 def as_svg(figure: Figure) -> str:
@@ -96,6 +140,6 @@ def as_svg(figure: Figure) -> str:
 
 
 def _shortened(name: str) -> str:
-    """Long names lose their middle, since similar ones differ at either end."""
-    name = " ".join(name.split())
+    """Long names lose their middle, since similar ones differ at either end. XML allows no control characters."""
+    name = " ".join("".join(letter if letter.isprintable() else " " for letter in name).split())
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 13]}…{name[-12:]}"

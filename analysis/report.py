@@ -1,89 +1,104 @@
-"""The report: one HTML file that works offline."""
+"""The report: one HTML file that works offline, and a folder with its tables and figures."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import jinja2
 import pandas as pd
 
-from knowtrace.analysis import plots
-from knowtrace.analysis.shifts import comparable_skills, mean_shifts
-from knowtrace.datasets.errors import DataError
-from knowtrace.datasets.writing import staged
-from knowtrace.inference.bkt_fit import BKTFit
-from knowtrace.inference.diagnosis import FLAGS, MEANINGLESS
+from knowtrace.analysis import comparison_sections, findings, shift_sections
+from knowtrace.analysis.comparison import Comparison
+from knowtrace.analysis.fit_sections import data_section, fit_section
+from knowtrace.analysis.page import Block, Picture, Section, Table, counted
+from knowtrace.analysis.plots import as_svg
+from knowtrace.analysis.results import Result
+from knowtrace.analysis.shift_record import Shifts
+from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.writing import staged, write_csv
 from knowtrace.inference.record import Fit
-from knowtrace.models.bkt import BKTST
-from knowtrace.models.networks import AUC_BUDGET, FAILURE_THRESHOLD
 
-if TYPE_CHECKING:
-    from knowtrace.inference.network_fit import NetworkFit
-
-#: A forest plot shows at most this many skills. The tables show all.
-_MOST_ROWS = 150
+_INDEX = "index.csv"
 
 
-def write_report(fits: Fit | Iterable[Fit], path: str | PathLike[str]) -> None:
-    """Write a report on one or more fits: the template shift, the data, the parameters and their flags."""
-    fits = [fits] if isinstance(fits, Fit) else list(fits)
-    if not fits or not all(isinstance(fit, Fit) for fit in fits):
-        raise DataError("A report needs one or more fits, from knowtrace.fit or knowtrace.load.")
-    data = {fit.provenance["data"]["sha256"]: fit.provenance["data"] for fit in fits if "data" in fit.provenance}
-    classic = [fit for fit in fits if isinstance(fit, BKTFit)]
-    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = pages.from_string((files("knowtrace.analysis") / "report.html.jinja").read_text("utf-8"))
-    page = template.render(
-        logs=list(data.values()),
-        shifts=[_shift_section(fit) for fit in classic if isinstance(fit.model, BKTST)],
-        sections=[_fit_section(fit) for fit in classic],
-        networks=[_network_section(cast("NetworkFit", fit)) for fit in fits if fit not in classic],
-        meanings=FLAGS,
-        budget=AUC_BUDGET,
-        threshold=FAILURE_THRESHOLD,
-        most_points=plots.MOST_POINTS,
-    )
+def write_report(results: Fit | Result | Iterable[Fit | Result], path: str | PathLike[str]) -> None:
+    """Write a report on the fits, comparisons and shifts of one log, fresh or loaded. Nothing is fitted.
+
+    For `report.html`, the folder `report-files` gets every table as CSV and every figure as SVG.
+    """
     path = Path(path).expanduser()
     with staged(path.parent) as scratch:
-        (scratch / path.name).write_text(page, encoding="utf-8")
+        outdated = write_staged(results, path, scratch)
+    for file in outdated:
+        file.unlink(missing_ok=True)
 
 
-def _shift_section(fit: BKTFit) -> dict[str, Any]:
-    skills = comparable_skills(fit)
-    section = {"fit": fit, "skills": skills, "left_out": sorted(set(fit.skills) - set(skills), key=fit.skills.index)}
-    if not skills:
-        return section
-    summary = fit.summary()
-    scatter = plots.same_against_different(summary[summary["skill"].isin(skills)])
-    return section | {"means": mean_shifts(fit).to_dict("index"), "scatter": plots.as_svg(scatter)}
+def write_staged(results: Fit | Result | Iterable[Fit | Result], path: Path, scratch: Path) -> list[Path]:
+    """Write into `scratch` what belongs beside `path`. Returns the last report's files that this one lacks."""
+    results = [results] if isinstance(results, Fit | Result) else list(results)
+    if not results or not all(isinstance(result, Fit | Result) for result in results):
+        raise DataError("A report needs results of knowtrace.fit, compare, shifts, analyse or load.")
+    logs = {own["sha256"]: own for result in results if (own := result.provenance.get("data"))}
+    if len(logs) > 1:
+        sources = listing(f"{own['source']} ({counted(own['counts']['rows'], 'row')})" for own in logs.values())
+        raise DataError(f"A report is on one log, and these results are from several: {sources}. Pass those of one.")
+    data = next(iter(logs.values()), None)
+
+    folder, index = scratch / f"{path.stem}-files", dict[str, str]()
+    folder.mkdir()
+    names = Counter[str]()
+
+    def exported(block: Table | Picture) -> dict[str, Any]:
+        suffix = ".csv" if isinstance(block, Table) else ".svg"
+        names[block.name + suffix] += 1
+        count = names[block.name + suffix]
+        file = folder / f"{block.name}{f'-{count}' * (count > 1)}{suffix}"
+        index[file.name] = block.caption
+        if isinstance(block, Table):
+            write_csv(block.data.reset_index(), file)
+            return {"file": file.name, "labels": block.shown.index.nlevels, "table": block.shown.reset_index()}
+        file.write_text(svg := as_svg(block.figure), encoding="utf-8")
+        return {"file": file.name, "svg": svg}
+
+    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = pages.from_string((files("knowtrace.analysis") / "report.html.jinja").read_text("utf-8"))
+    sections = [section for section in _sections(results, data) if section.blocks]
+    page = template.render(
+        data=data, findings=list(_findings(results, data)), sections=sections, exported=exported, folder=folder.name
+    )
+    (scratch / path.name).write_text(page, encoding="utf-8")
+    write_csv(pd.DataFrame(index.items(), columns=["file", "caption"]), folder / _INDEX)
+
+    target = path.with_name(folder.name)
+    listed = (target / _INDEX).read_text("utf-8-sig", "replace").splitlines() if (target / _INDEX).is_file() else []
+    stale = {line.partition(",")[0] for line in listed} - index.keys()
+    return [file for file in target.glob("*") if file.name in stale and file.is_file()]
 
 
-def _fit_section(fit: BKTFit) -> dict[str, Any]:
-    summary = fit.summary()
-    summary["meaningless"] = summary["flag"].str.contains(MEANINGLESS)
-    sizes = fit.diagnostics.drop_dims("parameter").to_dataframe().reindex(columns=["students", "answers"])
-    shown = sizes["answers"].fillna(0).nlargest(_MOST_ROWS).index
-    plotted = summary.assign(**summary[["mean", "lower", "upper"]].mask(summary["meaningless"]))
-    return {
-        "fit": fit,
-        "forest": plots.as_svg(plots.forest(plotted[plotted["skill"].isin(shown)])),
-        "shown": len(shown),
-        "averages": fit.averages().to_dict("index"),
-        "rows": _table_rows(summary, sizes, len(fit.model.labels)),
-    }
+def _findings(results: Sequence[Fit | Result], data: Any) -> Iterator[str]:
+    for shifts in (found := [own for own in results if isinstance(own, Shifts)]):
+        yield from findings.of_shifts(shifts)
+    if not found:
+        yield findings.without_shifts(data)
+    yield from (line for own in results if isinstance(own, Comparison) for line in findings.of_comparison(own))
+    yield from (line for own in results if isinstance(own, Fit) for line in findings.of_fit(own))
 
 
-def _network_section(fit: "NetworkFit") -> dict[str, Any]:
-    sweep = fit.sweep().to_dict("index")
-    figure = plots.network_training(fit.history(), sweep[fit.alpha]["best_epoch"], fit.summary())
-    return {"fit": fit, "sweep": sweep, "figure": plots.as_svg(figure)}
-
-
-def _table_rows(summary: pd.DataFrame, sizes: pd.DataFrame, width: int) -> list[dict[str, Any]]:
-    cells = summary.to_dict("records")
-    return [
-        {"skill": skill, "sizes": own.dropna().tolist(), "cells": cells[k * width : (k + 1) * width]}
-        for k, (skill, own) in enumerate(sizes.iterrows())
-    ]
+def _sections(results: Sequence[Fit | Result], data: Any) -> Iterator[Section]:
+    shifts, comparisons = (
+        [r for r in results if isinstance(r, Shifts)],
+        [r for r in results if isinstance(r, Comparison)],
+    )
+    if data:
+        yield data_section(data)
+    yield from map(shift_sections.headline, shifts)
+    yield from map(shift_sections.history, shifts)
+    paper: list[Block] = [block for own in comparisons for block in comparison_sections.cross_validation(own)]
+    paper += [block for own in shifts for block in shift_sections.as_in_the_paper(own)]
+    yield Section("The analyses of Hawkins and Heffernan's BKT-ST paper", paper)
+    yield from map(shift_sections.checks, shifts)
+    yield from (Section("Checks on the predictions", comparison_sections.further_scores(own)) for own in comparisons)
+    yield from (fit_section(own) for own in results if isinstance(own, Fit))

@@ -1,30 +1,202 @@
-"""Same minus different: how far a repeated template moves guess and slip."""
+"""`shifts`: does a repeated template move guess and slip?"""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from knowtrace.inference.bkt_fit import BKTFit
-from knowtrace.inference.diagnosis import MEANINGLESS
-from knowtrace.inference.tracing import INTERVAL
+from knowtrace.analysis.adjustment import QUANTITIES, Adjustment
+from knowtrace.analysis.checks import REPLICATES, prior_sensitivity, replicated_accuracy
+from knowtrace.analysis.comparing import paired_test
+from knowtrace.analysis.results import labels, stack
+from knowtrace.analysis.shift_record import Shifts
+from knowtrace.datasets.errors import DataError, require_count
+from knowtrace.datasets.log import Log
+from knowtrace.inference import storage
+from knowtrace.inference.bkt_fit import BKTFit, spaced
+from knowtrace.inference.fitting import fit, resolve
+from knowtrace.inference.labelling import summarise
+from knowtrace.inference.settings import Mode, Nuts
+from knowtrace.models.bkt import BKTST
+from knowtrace.models.history import REACH, SHIFTED, comparable_skills, shuffle_templates, template_counts
 
-SHIFTED = ("guess", "slip")
+#: These chains start in coordinates that suit them, so they need less warm-up than a single skill's.
+_SAMPLING = {"draws": 750, "warmup": 200}
+_SIDE_SAMPLING: dict[str, Any] = {"chains": 2, "draws": 1000}
 
 
-def comparable_skills(fit: BKTFit) -> list[str]:
-    """The skills of a BKT-ST fit whose data inform guess and slip in both conditions."""
-    table = fit.summary()
-    lacking = table["parameter"].str.endswith("]") & table["flag"].str.contains(MEANINGLESS)
-    return table["skill"][~table["skill"].isin(table["skill"][lacking])].drop_duplicates().tolist()
+@dataclass(frozen=True)
+class Fitter:
+    """Fits of the adjusted model and of the paper's, all with the same options."""
+
+    forgetting: bool
+    backend: str
+    settings: Mode | Nuts
+    keywords: Mapping[str, Any]
+    seed: int
+    progress: bool
+
+    def adjusted(self, log: Log, label: str, side: bool = True, detailed: bool = False) -> Adjustment:
+        """A `side` fit is any but the headline's."""
+        settings, shown = self.settings, label if self.progress else None
+        if side and isinstance(settings, Nuts):
+            settings = replace(settings, **{**_SIDE_SAMPLING, **self.keywords})
+        return Adjustment.fit(log, self.forgetting, detailed, settings, self.backend, self.seed, shown)
+
+    def unadjusted(self, log: Log, method: str) -> BKTFit:
+        keywords = {"backend": self.backend, **self.keywords} if method == "nuts" else {}
+        return fit(log, BKTST(self.forgetting), method=method, seed=self.seed, progress=self.progress, **keywords)
 
 
-def mean_shifts(fit: BKTFit) -> pd.DataFrame:
-    """For guess and slip: the mean over comparable skills in each condition, and the shift with its interval.
+def shifts(
+    log: Log,
+    *,
+    method: str = "nuts",
+    backend: str | None = None,
+    forgetting: bool = False,
+    checks: bool = True,
+    fits: Iterable[BKTFit] = (),
+    seed: int = 0,
+    progress: bool = True,
+    **settings: Any,
+) -> Shifts:
+    """Estimate how far a repeated template moves guess and slip, for each skill and on average.
 
-    The shift is unadjusted: first attempts count as different, and templates as equally hard.
+    The adjusted shift comes from pooled BKT-ST in which first attempts and each template have effects of their
+    own. The paper's unadjusted shift stands beside it. Skills in which no template repeats, or none changes,
+    are left out.
+
+    Args:
+        method: `"nuts"`, or `"map"` for point estimates.
+        checks: Also run the placebo, the other priors, the replicates, NUTS on the paper's model, and the
+            model of decay and switching. That takes about three times as long.
+        fits: BKT-family fits of this log. They join the replicates, and a BKT-ST among them is not fitted again.
+        settings: NUTS's, such as `draws=`.
+
+    >>> import knowtrace as kt
+    >>> shifts(kt.example_log(), method="map", checks=False).population["mean"].gt(0).to_dict()
+    {'guess': True, 'slip': False}
     """
-    means = fit.posterior[list(SHIFTED)].sel(skill=comparable_skills(fit)).mean("skill").to_dataarray("rate")
-    shift = means.sel(condition="same", drop=True) - means.sel(condition="different", drop=True)
-    draws = ("chain", "draw")
-    lower, upper = shift.where(not fit.is_point).quantile(INTERVAL, draws, skipna=False).drop_vars("quantile")
-    columns = means.mean(draws).to_dataset("condition")
-    return xr.merge([columns, {"shift": shift.mean(draws), "lower": lower, "upper": upper}]).to_dataframe()
+    BKTST().condition_of(log)
+    require_count("seed", seed, least=0)
+    defaults = _SAMPLING if method == "nuts" else {}
+    method, backend, chosen = resolve(BKTST(pooled=True), method, backend, defaults | settings)
+    assert isinstance(chosen, Mode | Nuts)
+    if not (skills := comparable_skills(log)):
+        raise DataError("No skill can show a shift. That takes a template that repeats, and another that follows it.")
+    record, given = log.record(), list(fits)
+    if any(own.provenance.get("data", {}).get("sha256") != record["sha256"] for own in given):
+        raise DataError("The fits that were passed must be of this same log.")
+    fitter, used = Fitter(forgetting, backend, chosen, settings, seed, progress), log.select(skills=skills)
+
+    adjusted = fitter.adjusted(used, "adjusted shift", side=False)
+    different = adjusted.rates_given({"condition": "different"})
+    shift = adjusted.rates_given({"condition": "same"}) - different
+    ready = {own.method: own for own in given if replace(own.model, priors={}) == BKTST(forgetting)}
+    methods = dict.fromkeys(["nuts"] * (method == "nuts" and checks) + ["map", "em"] + list(ready))
+    paper = {name: ready.get(name) or fitter.unadjusted(used, name) for name in methods}
+    estimates = {"adjusted": _over_skills(shift)} | {
+        f"unadjusted, {name}": _unadjusted(own, skills) for name, own in paper.items()
+    }
+    groups = {
+        "posterior": xr.Dataset({"shift": shift, "different": different}).astype(np.float32),
+        "population": adjusted.found.population(),
+        "parameters": _parameters(paper, used),
+    }
+    pooled_fits = {"adjusted": adjusted}
+    if checks:
+        shuffled = shuffle_templates(used, seed)
+        # A shuffle can leave a small skill without a repeat.
+        if remaining := comparable_skills(shuffled):
+            shuffled = shuffled.select(skills=remaining)
+            placebo = pooled_fits["placebo"] = fitter.adjusted(shuffled, "placebo")
+            same, other = (placebo.rates_given({"condition": name}) for name in ("same", "different"))
+            estimates["placebo, adjusted"] = _over_skills(same - other)
+            estimates["placebo, unadjusted"] = _unadjusted(fitter.unadjusted(shuffled, "map"), remaining)
+        pooled_fits["history"] = fitter.adjusted(used, "decay and switching", detailed=True)
+        groups |= _history(pooled_fits["history"])
+        if method == "nuts":
+            groups["sensitivity"] = prior_sensitivity(adjusted.found, shift.mean("skill"))
+        groups |= _replicates(adjusted, [*given, next(iter(paper.values()))], seed, "replicating" if progress else None)
+
+    convergence = {
+        name: xr.Dataset({"sound": int(own.found.sound), **own.found.checks}) for name, own in pooled_fits.items()
+    }
+    groups |= {"estimates": stack(estimates, "estimate"), "convergence": stack(convergence, "fit")}
+    provenance = {
+        "method": method,
+        "backend": backend,
+        "settings": asdict(chosen),
+        "forgetting": forgetting,
+        "seed": seed,
+        "data": record,
+        "left_out": sorted(set(log.skills) - set(skills), key=log.skills.index),
+        "versions": storage.versions(("scipy", backend)),
+    }
+    return Shifts(groups, storage.as_saved(provenance))
+
+
+def _over_skills(shift: xr.DataArray) -> xr.Dataset:
+    spread = shift.std("skill").mean(["chain", "draw"]).where(shift.sizes["skill"] > 1)
+    return summarise(shift.mean("skill")).assign(spread=spread)
+
+
+def _unadjusted(fitted: BKTFit, skills: list[str]) -> xr.Dataset:
+    """The paper's shift, with its t-test over the skills' estimates."""
+    rates = fitted.posterior[list(SHIFTED)].sel(skill=skills).to_dataarray("quantity")
+    shift = rates.sel(condition="same", drop=True) - rates.sel(condition="different", drop=True)
+    tests = np.transpose([paired_test(gaps) for gaps in shift.mean(["chain", "draw"]).to_numpy()])
+    columns = {name: ("quantity", values) for name, values in zip(("t", "df", "p_value"), tests, strict=True)}
+    return _over_skills(shift).assign(columns).reindex(quantity=labels(QUANTITIES))
+
+
+def _parameters(paper: Mapping[str, BKTFit], log: Log) -> xr.Dataset:
+    order = {"skill": labels(log.skills), "parameter": labels(next(iter(paper.values())).model.labels)}
+    parts = {
+        name: own.summary().set_index(list(order))[["mean"]].to_xarray().reindex(order) for name, own in paper.items()
+    }
+    answers = log.frame.groupby("skill").size().to_numpy()
+    return stack(parts, "method").assign(templates=("skill", template_counts(log)), answers=("skill", answers))
+
+
+def _history(detailed: Adjustment) -> dict[str, xr.Dataset]:
+    """Decay is after a single attempt at the last template. A switch is to a template from long ago, or a new one."""
+    classes, counts = detailed.pooled.design.classes, range(1, REACH + 1)
+
+    def mean_rates(same: bool, back: int, run: int) -> xr.DataArray:
+        return detailed.rates_given({"condition": "same" if same else "different", "back": back, "run": run}).mean(
+            "skill"
+        )
+
+    def contrast(gap: xr.DataArray, *sides: "pd.Series[bool]") -> xr.Dataset:
+        """Where either side never arose, the posterior would only repeat the prior."""
+        fewest = min(classes["attempts"][side].sum() for side in sides)
+        return summarise(gap).where(fewest > 0).assign(attempts=fewest)
+
+    stays, switches = (classes["condition"] == name for name in ("same", "different"))
+    afresh, distant = mean_rates(False, 0, 1), switches & (classes["back"] == 0)
+    decay = {n: contrast(mean_rates(n == 1, n, 1) - afresh, classes["back"] == n, distant) for n in counts}
+    switching = {
+        n: contrast(
+            mean_rates(False, 0, n) - mean_rates(True, 1, n),
+            *(own & (classes["run"] == n) for own in (stays, switches)),
+        )
+        for n in counts
+    }
+    return {
+        "decay": stack(decay, "back").assign_coords(back=counts),
+        "switching": stack(switching, "run").assign_coords(run=counts),
+    }
+
+
+def _replicates(adjusted: Adjustment, others: Iterable[BKTFit], seed: int, label: str | None) -> dict[str, xr.Dataset]:
+    pooled, models = adjusted.pooled, {}
+    for other in {own.model.title: own for own in others}.values():
+        skills, rates, _ = other.applied_to(pooled.skills.log, REPLICATES)
+        models[other.model.title] = (skills.class_index, np.moveaxis(rates, -1, 0))
+    draws = adjusted.found.coefficients.reshape(-1, pooled.design.size)
+    models["adjusted"] = (pooled.class_index, pooled.design.rates(draws[spaced(len(draws), REPLICATES)]))
+    return replicated_accuracy(pooled.skills, models, seed, label)

@@ -3,16 +3,12 @@
 Usage: em_against_pybkt.py PYBKT_PYTHON [TRAIN [TEST]]
 """
 
-import json
-import subprocess
 import sys
 import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from inputs import train_and_test
+from inputs import pybkt_peer, train_and_test
 
 import knowtrace as kt
 
@@ -33,23 +29,16 @@ def quality(fit: kt.Fit, train: kt.Log, test: kt.Log) -> dict[str, float]:
 def main(peer_python: str, *paths: str) -> None:
     train, test = train_and_test(list(paths))
     rows = []
-    with TemporaryDirectory() as scratch:
-        file, frame = Path(scratch, "log.csv"), train.frame
-        columns = {"user_id": frame["student"], "skill_name": frame["skill"], "correct": frame["correct"]}
-        pd.DataFrame(columns).assign(order_id=np.arange(len(frame))).to_csv(file, index=False)
-        table = pd.read_csv(file, dtype={"skill_name": str})
-        command = [peer_python, str(Path(__file__).with_name("pybkt_worker.py")), str(file)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
-            for seed in range(ROUNDS + 1):
-                print(seed + 1, file=peer.stdin, flush=True)
-                reply = json.loads(peer.stdout.readline())
-                start = time.perf_counter()
-                ours = kt.fit(kt.read_log(table), "bkt", method="em", seed=seed)
-                seconds = time.perf_counter() - start
-                theirs = pd.DataFrame(reply["parameters"], columns=["skill", "parameter", "mean"])
-                theirs = kt.from_parameters("bkt", theirs.assign(mean=theirs["mean"].clip(0, 1)))
-                rows.append({"tool": "knowtrace", "seconds": seconds, **quality(ours, train, test)})
-                rows.append({"tool": "pyBKT", "seconds": reply["seconds"], **quality(theirs, train, test)})
+    with pybkt_peer(peer_python, train, "fit") as (ask, table):
+        for seed in range(ROUNDS + 1):
+            reply = ask(seed + 1)
+            start = time.perf_counter()
+            ours = kt.fit(kt.read_log(table), "bkt", method="em", seed=seed)
+            seconds = time.perf_counter() - start
+            theirs = pd.DataFrame(reply["parameters"], columns=["skill", "parameter", "mean"])
+            theirs = kt.from_parameters("bkt", theirs.assign(mean=theirs["mean"].clip(0, 1)))
+            rows.append({"tool": "knowtrace", "seconds": seconds, **quality(ours, train, test)})
+            rows.append({"tool": "pyBKT", "seconds": reply["seconds"], **quality(theirs, train, test)})
 
     first, later = pd.DataFrame(rows[:2]).set_index("tool"), pd.DataFrame(rows[2:]).groupby("tool")
     result = later.median().assign(worst_likelihood=later["log_likelihood"].min(), first_call=first["seconds"])

@@ -1,4 +1,4 @@
-"""Runs in pyBKT's environment. Each line read is a seed; each line written is a timed default fit."""
+"""Runs in pyBKT's environment. Each line read is a seed; each line written is a timed `fit` or `crossvalidate`."""
 
 import json
 import sys
@@ -18,6 +18,11 @@ if __name__ == "__main__":
     for line in sys.stdin:
         given, model = table.copy(), Model(seed=int(line))
         start = time.perf_counter()
+        if sys.argv[2] == "crossvalidate":
+            model.crossvalidate(data=given, folds=5)
+            Model(seed=int(line)).crossvalidate(data=given, folds=5, multigs="repeat")
+            print(json.dumps({"seconds": time.perf_counter() - start}), flush=True)
+            continue
         model.fit(data=given)
         seconds = time.perf_counter() - start
         found = model.params()["value"].items()

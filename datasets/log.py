@@ -72,6 +72,11 @@ class Log:
                 digest.update(codes(self.frame, name)[order].tobytes())
         return digest.hexdigest()
 
+    def record(self) -> dict[str, Any]:
+        """What results keep of the log. It has no student ids and no answers."""
+        described = {"source": self.source, "sha256": self.digest(), "counts": self.counts}
+        return {**described, "dropped": dict(self.dropped), "columns": dict(self.columns)}
+
     def select(self, *, students: Iterable[str] | None = None, skills: Iterable[str] | None = None) -> "Log":
         """Keep the named students and skills. Names match exactly, and the other rows are counted."""
         keep = np.ones(len(self.frame), dtype=bool)
@@ -82,12 +87,16 @@ class Log:
                 if len(missing):
                     raise DataError(f"The log has no {column} {listing(missing, 10)}. See log.{column}s.")
                 keep &= self.frame[column].isin(wanted).to_numpy()
-        if not keep.any():
-            raise DataError("No answers belong to the selected students and skills.")
-        dropped = dict(self.dropped)
-        if not keep.all():
-            dropped["not selected"] = dropped.get("not selected", 0) + int((~keep).sum())
-        return replace(self, frame=complete(self.frame[keep]), dropped=dropped)
+        return self.keep(keep, "not selected")
+
+    def keep(self, rows: NDArray[np.bool_], reason: str) -> "Log":
+        """Only these rows, with the others counted under `reason`."""
+        if not rows.any():
+            raise DataError(f"No answers are left, since all are {reason}.")
+        if rows.all():
+            return self
+        dropped = {**self.dropped, reason: self.dropped.get(reason, 0) + int((~rows).sum())}
+        return replace(self, frame=complete(self.frame[rows]), dropped=dropped)
 
     def __repr__(self) -> str:
         lines = [f"Log from {self.source}", "  " + describe_counts(self.counts)]
@@ -96,6 +105,11 @@ class Log:
         if self.dropped:
             lines.append("  rows left out: " + describe_counts(self.dropped))
         return "\n".join(lines)
+
+
+def require_log(log: object) -> None:
+    if not isinstance(log, Log):
+        raise DataError(f"Expected a Log, not a {type(log).__name__}. Make one with knowtrace.read_log.")
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:

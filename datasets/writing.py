@@ -21,11 +21,14 @@ def staged(folder: Path) -> Iterator[Path]:
         existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
         with TemporaryDirectory(prefix=".knowtrace-", dir=existing) as scratch:
             yield Path(scratch)
-            moves = {file: folder / file.name for file in sorted(Path(scratch).iterdir())}
+            moves = {
+                file: folder / file.relative_to(scratch) for file in sorted(Path(scratch).rglob("*")) if file.is_file()
+            }
             for target in moves.values():
                 if target.is_dir():
                     raise DataError(f"Cannot write {target}: it is a folder.")
-            folder.mkdir(parents=True, exist_ok=True)
+            for target in moves.values():
+                target.parent.mkdir(parents=True, exist_ok=True)
             for file, target in moves.items():
                 file.replace(target)
     except OSError as error:
@@ -43,3 +46,9 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         plain &= all(text.isascii() for text in labels)
     # Excel needs a byte-order mark to show anything but ASCII.
     table.to_csv(path, index=False, encoding="utf-8" if plain else "utf-8-sig", lineterminator="\n")
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """The text of a table that `write_csv` wrote."""
+    table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
+    return table.map(lambda text: text[1:] if text[:1] == "'" and _FORMULA.match(text[1:]) else text)

@@ -9,10 +9,11 @@ from knowtrace.datasets.errors import DataError, require_count
 from knowtrace.datasets.log import Log
 from knowtrace.inference import predictive, tracing
 from knowtrace.inference.diagnosis import MEANINGLESS
-from knowtrace.inference.labelling import label_draws, plain_draws
+from knowtrace.inference.labelling import INTERVAL, label_draws, plain_draws, summarise
 from knowtrace.inference.record import Fit
 from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Bools, Floats
+from knowtrace.models.pooling import draw_prior
 from knowtrace.models.skills import Skills
 from knowtrace.models.tables import parameter_table
 
@@ -41,7 +42,7 @@ class BKTFit(Fit):
         table[["sd", "lower", "upper"]] = np.nan
         if not self.is_point:
             table["sd"] = draws.std(axis=1, ddof=1).ravel()
-            table[["lower", "upper"]] = np.quantile(draws, tracing.INTERVAL, axis=1).reshape(2, -1).T
+            table[["lower", "upper"]] = np.quantile(draws, INTERVAL, axis=1).reshape(2, -1).T
         for name in ("ess_bulk", "r_hat", "flag"):
             table[name] = self.diagnostics[name].to_numpy().ravel() if name in self.diagnostics else np.nan
         return table
@@ -60,7 +61,7 @@ class BKTFit(Fit):
         spaced draws. `fallback` marks predictions from population values, where the fit never saw the skill
         or the condition.
         """
-        return tracing.predictions(*self._applied_to(log, draws), "predicting" if progress else None)
+        return tracing.predictions(*self.applied_to(log, draws), "predicting" if progress else None)
 
     def trace(self, log: Log, *, draws: int = 1000, progress: bool = True) -> pd.DataFrame:
         """The log's rows, each with P(correct) and the probability that the student knows the skill.
@@ -69,7 +70,7 @@ class BKTFit(Fit):
         learning and forgetting that follow it, and `mastery_smoothed` is given all answers, later ones
         included. Each has `_lower` and `_upper` columns: the 95% interval from uncertainty in the parameters.
         """
-        return tracing.mastery(*self._applied_to(log, draws), "tracing" if progress else None)
+        return tracing.mastery(*self.applied_to(log, draws), "tracing" if progress else None)
 
     def with_log_likelihood(self, log: Log, *, student_ids: bool = False, progress: bool = True) -> "BKTFit":
         """A copy with the log-likelihood by student, for `az.loo` and `az.compare`.
@@ -95,10 +96,9 @@ class BKTFit(Fit):
         require_count("seed", seed, least=0)
         skills, label = self._fitted(log), "replicating" if progress else None
         chains, length = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
-        kept = self.posterior.isel(draw=_spaced(length, -(-draws // chains)))
+        kept = self.posterior.isel(draw=spaced(length, -(-draws // chains)))
         seeds = np.random.SeedSequence(seed).spawn(3)
-        prior = self.model.draw_prior(len(skills) * draws, np.random.default_rng(seeds[0]))
-        prior = prior.reshape(len(skills), draws, -1)
+        prior = draw_prior(self.model, len(skills), draws, np.random.default_rng(seeds[0]))
         replicates = predictive.replicate(skills, plain_draws(self.model, kept), chains, seeds[1], label)
         groups = {
             "prior": label_draws(self.model, self.skills, prior[:, None]),
@@ -108,24 +108,33 @@ class BKTFit(Fit):
         }
         return replace(self, groups={**self.groups, **groups})
 
+    def population(self) -> pd.DataFrame:
+        """For a pooled model, each term's population mean and sd on the logit scale, with 95% intervals."""
+        if not self.model.pooled:
+            raise DataError(f"This fit has no population. Fit knowtrace.{type(self.model).__name__}(pooled=True).")
+        draws = self.posterior[["population_mean", "population_sd"]].rename(population_mean="mean", population_sd="sd")
+        return summarise(draws.to_dataarray("of")).to_dataframe(["term", "of"])[["mean", "lower", "upper"]]
+
     def check(self) -> None:
         draws = plain_draws(self.model, self.posterior)
         if not ((draws >= 0) & (draws <= 1)).all() or self.diagnostics["flag"].shape != draws.shape[::2]:
             raise ValueError("its groups do not hold one model's probabilities")
 
     def __repr__(self) -> str:
-        name = self.model.name + (" with forgetting" if self.model.forgetting else "")
-        sizes = self.posterior.sizes
+        name, sizes = self.model.title, self.posterior.sizes
         draws = "a point estimate" if self.is_point else f"{sizes['chain']} x {sizes['draw']:,} draws"
         flags = ", ".join(f"{flag} {len(skills)}" for flag, skills in self.flagged().items())
         return (
             f"Fit of {name} by {self.method}: skills {sizes['skill']:,}, {draws}\n  skills flagged: {flags or 'none'}"
         )
 
-    def _applied_to(self, log: Log, draws: int) -> tuple[Skills, Floats, Bools]:
+    def applied_to(self, log: Log, draws: int) -> tuple[Skills, Floats, Bools]:
+        """The log in the model's classes, their rates as (classes, 5, draws), and which classes are fallbacks."""
         require_count("draws", draws)
         skills, values = Skills.from_log(self.model, log), plain_draws(self.model, self.posterior)
-        return skills, *tracing.class_rates(skills, values[:, _spaced(values.shape[1], draws)], self.diagnostics)
+        kept = spaced(values.shape[1], draws)
+        newcomer = plain_draws(self.model, self.groups["new_skill"])[0, kept] if self.model.pooled else None
+        return skills, *tracing.class_rates(skills, values[:, kept], self.diagnostics, newcomer)
 
     def _fitted(self, log: Log) -> Skills:
         skills = Skills.from_log(self.model, log)
@@ -134,6 +143,7 @@ class BKTFit(Fit):
         return skills
 
 
-def _spaced(length: int, most: int) -> list[int]:
+def spaced(length: int, most: int) -> list[int]:
+    """At most so many evenly spaced positions."""
     count = min(length, most)
     return [position * length // count for position in range(count)]

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowtrace.models.compilation import Floats, Ints
-from knowtrace.models.skills import Skills
 
 #: The statistics of each transition, under ArviZ's names, and the type in which they are kept.
 STATISTICS: dict[str, type[Any]] = {
@@ -26,8 +25,8 @@ class Run:
     """One round of sampling.
 
     Attributes:
-        which: The numbers of the skills to sample.
-        starts: (which, chains, parameters). Where the chains start, as logits of shares.
+        which: The numbers of the independent posteriors to sample: skills, or the one 0 of a pooled model.
+        starts: (which, chains, parameters). Where the chains start, in unconstrained coordinates.
         seeds: (which, chains).
         steps: The number of transitions after the warm-up.
     """
@@ -42,10 +41,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Chains:
-    """`shares` is (skills, chains, steps, parameters), and each statistic is (skills, chains, steps)."""
+    """`positions` is (which, chains, steps, coordinates), and each statistic is (which, chains, steps)."""
 
-    shares: Floats
+    positions: Floats
     statistics: dict[str, NDArray[Any]]
 
 
-Sampler = Callable[[Skills, Run, str | None], Chains]
+Sampler = Callable[[Run, str | None], Chains]

@@ -1,11 +1,7 @@
 """`fit` and `from_parameters`: the two ways to a Fit."""
 
-import json
-import platform
 from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
-from functools import cache
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import pandas as pd
@@ -13,24 +9,24 @@ import xarray as xr
 
 from knowtrace.datasets.errors import DataError, listing, require_count, require_known
 from knowtrace.datasets.log import Log
-from knowtrace.inference import modes
+from knowtrace.inference import modes, storage
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.diagnosis import degenerate, diagnose, label_diagnostics
 from knowtrace.inference.estimate import Estimate
 from knowtrace.inference.labelling import label_draws, label_statistics
 from knowtrace.inference.loading import assemble
 from knowtrace.inference.record import Fit
-from knowtrace.inference.settings import Em, Nuts, Search, Svi, Training
+from knowtrace.inference.settings import Em, Mode, Nuts, Search, Svi, Training
 from knowtrace.models.bkt import BKT
 from knowtrace.models.catalogue import Model, as_model
 from knowtrace.models.networks import DKVMN
 from knowtrace.models.skills import Skills
-from knowtrace.models.tables import has_forgetting, read_parameters
+from knowtrace.models.tables import options_in, read_parameters
 
 if TYPE_CHECKING:
     from knowtrace.inference.network_fit import NetworkFit
 
-Settings = Search | Nuts | Svi | Training
+Settings = Search | Mode | Nuts | Svi | Training
 
 
 class Method(NamedTuple):
@@ -47,6 +43,7 @@ _BKT_METHODS = {
     "map": Method(Search, {"numba": ()}),
     "svi": Method(Svi, _OPTAX),
 }
+_POOLED_METHODS = {"nuts": _BKT_METHODS["nuts"], "map": Method(Mode, {"numba": ("scipy",)})}
 _NETWORK_METHODS = {"map": Method(Training, _OPTAX), "svi": Method(Training, _OPTAX)}
 
 
@@ -96,24 +93,16 @@ def fit(
         assert isinstance(chosen, Training)
         groups = train_network(model, log, method == "svi", chosen, seed, label)
         priors = {name: own.prior for name, own in model.weights.items()}
-    data = {
-        "source": log.source,
-        "sha256": log.digest(),
-        "counts": log.counts,
-        "dropped": dict(log.dropped),
-        "columns": dict(log.columns),
-    }
     provenance = {
         "method": method,
         "backend": backend,
         "settings": {name: value for name, value in asdict(chosen).items() if name != "checkpoint"},
         "seed": seed,
         "priors": {} if method == "em" else priors,
-        "data": data,
-        "versions": _versions(_methods(model)[method].backends[backend]),
+        "data": log.record(),
+        "versions": storage.versions(_methods(model)[method].backends[backend]),
     }
-    # As it will be when loaded: plain JSON, with no NumPy numbers.
-    return assemble(model, groups, json.loads(json.dumps(provenance, default=lambda number: number.item())))
+    return assemble(model, groups, storage.as_saved(provenance))
 
 
 def from_parameters(model: str | BKT, table: pd.DataFrame) -> BKTFit:
@@ -128,13 +117,15 @@ def from_parameters(model: str | BKT, table: pd.DataFrame) -> BKTFit:
     named, given = isinstance(model, str), as_model(model)
     if not isinstance(given, BKT):
         raise DataError(f"{given.name} is a network. Only the BKT family can be made from a table of parameters.")
-    model = replace(given, forgetting=has_forgetting(table)) if named else given
+    model = replace(given, **options_in(table)) if named else given
+    if model.pooled:
+        raise DataError("A table gives each skill's values, and no population. Leave out pooled=True.")
     names, values = read_parameters(model, table)
     groups = {
         "posterior": label_draws(model, names, values[:, None, None]),
         "diagnostics": label_diagnostics(model, names, {"degenerate": degenerate(model, values)}, {}),
     }
-    return BKTFit(model, groups, {"method": "given values", "versions": dict(_versions(()))})
+    return BKTFit(model, groups, {"method": "given values", "versions": dict(storage.versions(()))})
 
 
 def resolve(
@@ -149,7 +140,9 @@ def resolve(
     for name in settings.keys() - known:
         on_model = name in {option.name for option in fields(model)}
         advice = f"It belongs to the model: pass knowtrace.{type(model).__name__}({name}=...)."
-        raise DataError(f"{method} has no setting {name!r}. {advice if on_model else f'It has: {listing(known)}.'}")
+        raise DataError(
+            f"{method} has no setting {name!r}. {advice if on_model else f'It has: {listing(known) or None}.'}"
+        )
     return method, backend or next(iter(backends)), kind(**settings)
 
 
@@ -157,17 +150,24 @@ def setting_names(model: Model, method: str | None) -> tuple[str, list[str]]:
     """The method, which is by default the model's first, and the settings that it takes."""
     methods = _methods(model)
     method = next(iter(methods)) if method is None else method
-    require_known(f"{model.name} method", method, methods)
+    require_known(f"method for {model.title} called", method, methods)
     return method, [setting.name for setting in fields(methods[method].settings)]
 
 
 def _methods(model: Model) -> Mapping[str, Method]:
-    return _BKT_METHODS if isinstance(model, BKT) else _NETWORK_METHODS
+    if isinstance(model, BKT):
+        return _POOLED_METHODS if model.pooled else _BKT_METHODS
+    return _NETWORK_METHODS
 
 
 def _bkt_groups(
     skills: Skills, settings: Settings, backend: str, seed: int, label: str | None
 ) -> dict[str, xr.Dataset]:
+    if skills.model.pooled:
+        from knowtrace.inference.pooled import pooled_groups
+
+        assert isinstance(settings, Mode | Nuts)
+        return pooled_groups(skills, settings, backend, seed, label)
     estimate, names = _estimate(skills, settings, backend, seed, label), skills.log.skills
     groups = {"posterior": label_draws(skills.model, names, estimate.values), "diagnostics": diagnose(skills, estimate)}
     if estimate.statistics:
@@ -191,9 +191,3 @@ def _estimate(skills: Skills, settings: Settings, backend: str, seed: int, label
     else:
         found = modes.posterior_mode(skills, settings, seed, label)
     return Estimate(found.best[:, None, None], found.binds, {"not-converged": ~found.converged})
-
-
-@cache
-def _versions(libraries: tuple[str, ...]) -> Mapping[str, str]:
-    names = ("knowtrace", "numpy", "numba", *libraries)
-    return {"python": platform.python_version(), **{name: version(name) for name in names}}

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Floats
 
+INTERVAL = (0.025, 0.975)
+
 _DIMS = ("chain", "draw", "skill")
 
 
@@ -29,6 +31,15 @@ def plain_draws(model: BKT, draws: xr.Dataset) -> Floats:
     columns = [draws[rate].sel(condition=name) if name else draws[rate] for rate, name in model.parameters]
     values = np.stack([column.transpose("skill", "chain", "draw").to_numpy() for column in columns], axis=-1)
     return values.reshape(len(values), -1, len(columns))
+
+
+def summarise(draws: xr.DataArray) -> xr.Dataset:
+    """The mean, the 95% interval and the probability of each sign. One draw gives only the first."""
+    over = _DIMS[:2]
+    lower, upper = draws.quantile(INTERVAL, over, skipna=False).drop_vars("quantile")
+    signs = {"p_positive": (draws > 0).mean(over), "p_negative": (draws < 0).mean(over)}
+    doubt = xr.Dataset({"lower": lower, "upper": upper, **signs}).where(draws.sizes["chain"] * draws.sizes["draw"] > 1)
+    return xr.Dataset({"mean": draws.mean(over), **doubt.data_vars})
 
 
 def label_statistics(names: list[str], statistics: Mapping[str, NDArray[Any]]) -> xr.Dataset:

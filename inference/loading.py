@@ -1,24 +1,23 @@
 """From a model and its groups, fresh or saved, to the right kind of Fit."""
 
 from collections.abc import Mapping
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.record import Fit
-from knowtrace.models.bkt import BKT
-from knowtrace.models.catalogue import Model
+from knowtrace.models.bkt import BKT, Beta
+from knowtrace.models.catalogue import MODELS, Model
 
 
-def load(path: str | PathLike[str]) -> Fit:
-    """Open a file that `Fit.save` wrote. Nothing in the file is run as code."""
-    with storage.opened(Path(path).expanduser()) as contents:
-        fit = assemble(*contents)
-        fit.check()
+def restore(groups: Mapping[str, xr.Dataset], records: Mapping[str, Any]) -> Fit:
+    """A Fit from a file's contents."""
+    options = dict(records["model"])
+    if "priors" in options:
+        options["priors"] = {name: Beta(**shapes) for name, shapes in options["priors"].items()}
+    fit = assemble(MODELS[options.pop("name")](**options), groups, records["provenance"])
+    fit.check()
     return fit
 
 

@@ -13,8 +13,9 @@ from scipy.special import expit, ndtri
 
 from knowtrace.datasets.errors import require_count
 from knowtrace.datasets.log import Log, first_rows
+from knowtrace.inference.labelling import INTERVAL
 from knowtrace.inference.record import Fit
-from knowtrace.inference.tracing import INTERVAL, MASTERY
+from knowtrace.inference.tracing import MASTERY
 from knowtrace.inference.workers import progress_bar
 from knowtrace.models import unrolling
 from knowtrace.models.compilation import Floats

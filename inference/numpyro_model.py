@@ -1,4 +1,4 @@
-"""The BKT family as a NumPyro model, which NUTS and SVI share."""
+"""The BKT family as NumPyro models, with skills apart or pooled."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from knowtrace.inference.coordinates import Coordinates, transform
 from knowtrace.models.numpyro_adapter import log_likelihood_of
+from knowtrace.models.plan import Plan
 from knowtrace.models.skills import Skills
 
 
@@ -26,3 +28,18 @@ def skill_model(skills: Skills) -> Callable[[jax.Array], None]:
             numpyro.factor("answers", log_likelihood(model.rates(values), which))
 
     return bkt
+
+
+def pooled_model(at: Coordinates) -> Callable[[jax.Array], None]:
+    """A pooled model, called as `skill_model`'s is. Its one latent site, `position`, is (1, coordinates)."""
+    log_likelihood = log_likelihood_of([Plan(at.pairs, at.roots)])
+
+    def pooled(which: jax.Array) -> None:
+        position = numpyro.sample("position", dist.ImproperUniform(dist.constraints.real, (), (1, len(at.centre))))
+        _, log_prior, rates = transform(
+            position[0], at, jnp, lambda array, where, values: jnp.asarray(array).at[where].add(values)
+        )
+        numpyro.factor("prior", log_prior)
+        numpyro.factor("answers", log_likelihood(rates, which[0]))
+
+    return pooled

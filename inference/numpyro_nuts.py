@@ -1,5 +1,6 @@
-"""NUTS on the NumPyro model. Every chain of every skill is its own sampler, and they step side by side."""
+"""NUTS on the NumPyro models. Every chain of every skill is its own sampler, and they step side by side."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,24 +8,31 @@ import jax
 import numpy as np
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import potential_energy
-from scipy.special import expit
 
 from knowtrace.inference.chains import STATISTICS, Chains, Run
-from knowtrace.inference.numpyro_model import skill_model
+from knowtrace.inference.coordinates import Coordinates
+from knowtrace.inference.numpyro_model import pooled_model, skill_model
 from knowtrace.inference.workers import progress_bar
 from knowtrace.models.skills import Skills
 
 
-def sample(skills: Skills, run: Run, label: str | None) -> Chains:
-    bkt = skill_model(skills)
-    begin, transition = hmc(potential_fn_gen=lambda k: partial(potential_energy, bkt, (k[None],), {}))
+def sample_skills(skills: Skills, run: Run, label: str | None) -> Chains:
+    return _sample(skill_model(skills), "shares", True, run, label)
 
-    def start(logits: jax.Array, seed: jax.Array, k: jax.Array) -> Any:
+
+def sample_pooled(at: Coordinates, run: Run, label: str | None) -> Chains:
+    return _sample(pooled_model(at), "position", False, run, label)
+
+
+def _sample(model: Callable[[jax.Array], None], site: str, dense_mass: bool, run: Run, label: str | None) -> Chains:
+    begin, transition = hmc(potential_fn_gen=lambda k: partial(potential_energy, model, (k[None],), {}))
+
+    def start(position: jax.Array, seed: jax.Array, k: jax.Array) -> Any:
         return begin(
-            {"shares": logits[None]},
+            {site: position[None]},
             run.warmup,
             step_size=0.1,
-            dense_mass=True,
+            dense_mass=dense_mass,
             target_accept_prob=run.target_accept,
             trajectory_length=None,
             model_args=(k,),
@@ -34,7 +42,7 @@ def sample(skills: Skills, run: Run, label: str | None) -> Chains:
     def step(state: Any, k: jax.Array) -> tuple[Any, dict[str, jax.Array]]:
         state = transition(state, model_args=(k,))
         return state, {
-            "logits": state.z["shares"][0],
+            "positions": state.z[site][0],
             "diverging": state.diverging,
             "lp": -state.potential_energy,
             "energy": state.energy,
@@ -46,7 +54,7 @@ def sample(skills: Skills, run: Run, label: str | None) -> Chains:
     lanes = run.seeds.shape
     which = np.repeat(run.which, lanes[1])
     kept = {name: np.empty((len(which), run.steps), dtype) for name, dtype in STATISTICS.items()}
-    kept["logits"] = np.empty((len(which), run.steps, run.starts.shape[-1]))
+    kept["positions"] = np.empty((len(which), run.steps, run.starts.shape[-1]))
     with jax.enable_x64(), progress_bar(label, run.warmup + run.steps, "step") as bar:
         state = jax.jit(jax.vmap(start))(run.starts.reshape(len(which), -1), run.seeds.ravel(), which)
         advance = jax.jit(jax.vmap(step))
@@ -56,4 +64,4 @@ def sample(skills: Skills, run: Run, label: str | None) -> Chains:
                 kept[name][:, position] = values
             bar.update()
     kept = {name: values.reshape(*lanes, *values.shape[1:]) for name, values in kept.items()}
-    return Chains(expit(kept.pop("logits")), kept)
+    return Chains(kept.pop("positions"), kept)

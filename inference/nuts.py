@@ -1,12 +1,14 @@
 """NUTS for either back end: where chains start, how they are checked, and how a failed skill is resampled."""
 
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from arviz_stats.base import array_stats
 from numpy.typing import NDArray
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from knowtrace.inference.chains import Run, Sampler
 from knowtrace.inference.estimate import Estimate
@@ -25,16 +27,51 @@ _NEGLIGIBLE = 6.0
 _GROWTH = 3
 
 
+class Posteriors(NamedTuple):
+    """Independent posteriors. `values` is (posteriors, chains, draws, parameters), and all else begins alike."""
+
+    values: Floats
+    failed: Bools
+    checks: dict[str, NDArray[Any]]
+    statistics: dict[str, NDArray[Any]]
+
+
+def back_end(name: str) -> Any:
+    """The module with that library's `sample_skills` and `sample_pooled`."""
+    return import_module(f"knowtrace.inference.{name}_nuts")
+
+
 def sample_posterior(skills: Skills, settings: Nuts, backend: str, seed: int, label: str | None) -> Estimate:
-    """Sample every skill, and then again, longer and with smaller steps, those that diverge or disagree."""
-    sampler: Sampler = import_module(f"knowtrace.inference.{backend}_nuts").sample
+    """Each skill by itself."""
     model, rng = skills.model, np.random.default_rng(seed)
     modes = sampler_modes(skills, seed, label)
     starts = _spread_over_modes(model, modes, settings.chains)
     starts += rng.uniform(-0.5, 0.5, starts.shape)
 
+    def values_at(logits: Floats) -> Floats:
+        return np.asarray(expit(logits) * model.room(expit(logits)))
+
+    found = sample_with_retries(
+        partial(back_end(backend).sample_skills, skills), starts, values_at, settings, rng, label
+    )
+    return Estimate(found.values, modes.binds, {"sampling": found.failed}, found.checks, found.statistics)
+
+
+def sample_with_retries(
+    sampler: Sampler,
+    starts: Floats,
+    values_at: Callable[[Floats], Floats],
+    settings: Nuts,
+    rng: np.random.Generator,
+    label: str | None,
+    checked: int | None = None,
+) -> Posteriors:
+    """Sample every posterior, and then again, longer and with smaller steps, those that diverge or disagree.
+
+    Only the first `checked` values, by default all, decide that.
+    """
     results: dict[str, NDArray[Any]] = {}
-    which = np.arange(len(skills))
+    which = everything = np.arange(len(starts))
     for retry in range(settings.retries + 1):
         thin = _GROWTH**retry
         run = Run(
@@ -45,29 +82,24 @@ def sample_posterior(skills: Skills, settings: Nuts, backend: str, seed: int, la
             steps=settings.draws * thin,
             target_accept=1 - (1 - settings.target_accept) / _GROWTH**retry,
         )
-        chains = sampler(skills, run, f"{label}, resampling" if label and retry else label)
-        shares = chains.shares[:, :, thin - 1 :: thin]
+        chains = sampler(run, f"{label}, resampling" if label and retry else label)
+        positions = chains.positions[:, :, thin - 1 :: thin]
         statistics = {name: values[:, :, thin - 1 :: thin] for name, values in chains.statistics.items()}
         # Thinning must not hide a divergence.
-        statistics["diverging"] = chains.statistics["diverging"].reshape(*shares.shape[:3], thin).max(axis=-1)
-        values = shares * model.room(shares)
-        checks = _check(values, statistics["diverging"]) | {"retries": np.full(len(which), retry)}
+        statistics["diverging"] = chains.statistics["diverging"].reshape(*positions.shape[:3], thin).max(axis=-1)
+        values = values_at(positions)
+        checks = check(values[..., :checked], statistics["diverging"]) | {"retries": np.full(len(which), retry)}
         for name, found in {"values": values, **statistics, **checks}.items():
             results.setdefault(name, found)[which] = found
 
-        failed = _failed(checks, settings.chains)
+        failed = fails(checks, settings.chains)
         which = which[failed]
         if not len(which):
             break
-        starts = _rescue(logit(shares[failed, :, -1]), statistics["lp"][failed].mean(axis=-1))
+        starts = _rescue(positions[failed, :, -1], statistics["lp"][failed].mean(axis=-1))
 
-    return Estimate(
-        results["values"],
-        modes.binds,
-        failures={"sampling": np.isin(np.arange(len(skills)), which)},
-        checks={name: results[name] for name in checks},
-        statistics={name: results[name] for name in statistics},
-    )
+    checks, statistics = ({name: results[name] for name in own} for own in (checks, statistics))
+    return Posteriors(results["values"], np.isin(everything, which), checks, statistics)
 
 
 def _spread_over_modes(model: BKT, modes: Modes, chains: int) -> Floats:
@@ -95,7 +127,7 @@ def _competitive(heights: Floats) -> Bools:
     return np.asarray(heights > heights.max(axis=1, keepdims=True) - _NEGLIGIBLE)
 
 
-def _check(values: Floats, diverging: NDArray[Any]) -> dict[str, NDArray[Any]]:
+def check(values: Floats, diverging: NDArray[Any]) -> dict[str, NDArray[Any]]:
     def one_skill(draws: Floats, stop: Bools) -> Floats:
         axes = {"chain_axis": 0, "draw_axis": 1}
         with np.errstate(invalid="ignore", divide="ignore"):  # A chain that never moved gives NaN, and fails.
@@ -105,6 +137,6 @@ def _check(values: Floats, diverging: NDArray[Any]) -> dict[str, NDArray[Any]]:
     return {"r_hat": r_hat, "ess_bulk": ess_bulk, "divergences": diverging.sum(axis=(1, 2))}
 
 
-def _failed(checks: dict[str, NDArray[Any]], chains: int) -> Bools:
+def fails(checks: dict[str, NDArray[Any]], chains: int) -> Bools:
     sound = (checks["r_hat"] <= MAX_R_HAT) & (checks["ess_bulk"] >= MIN_ESS_PER_CHAIN * chains)
     return np.asarray(~sound.all(axis=1) | (checks["divergences"] > 0))

@@ -38,16 +38,30 @@ def replicate(
     skills: Skills, draws: Floats, chains: int, seed: np.random.SeedSequence, label: str | None
 ) -> xr.Dataset:
     """One replicated log per draw, as each sequence's number of `attempts` and of `right` answers."""
+    rates = skills.model.rates(draws.swapaxes(0, 1)).reshape(draws.shape[1], -1, 5)
+    attempts, right = tally(skills, skills.class_index, rates, None, seed, label)
+    return _group({"attempts": attempts, "right": right}, chains, "sequence").assign_coords(observed(skills).coords)
+
+
+def tally(
+    skills: Skills, class_index: Ints, rates: Floats, kind: Ints | None, seed: np.random.SeedSequence, label: str | None
+) -> Ints:
+    """(2, copies, kinds): attempts and right answers in a replicate of the log for each copy of (classes, 5) rates.
+
+    They are counted by the `kind` of each of the log's attempts, or without one by sequence.
+    """
     habits = Habits.from_skills(skills)
     at_once = max(1, _ATTEMPTS_AT_ONCE // len(skills.correct))
-    batches = [draws[:, start : start + at_once] for start in range(0, draws.shape[1], at_once)]
+    batches = [rates[start : start + at_once] for start in range(0, len(rates), at_once)]
 
     def run(task: tuple[Floats, np.random.SeedSequence], stop: Bools) -> Ints:
-        return habits.replicate(skills.model.rates(task[0].swapaxes(0, 1)), np.random.default_rng(task[1]))
+        counts = np.zeros((len(task[0]), len(habits.first_cell) if kind is None else kind.max() + 1, 2), np.int32)
+        for copy, sequence, like, correct in habits.replicate(task[0], class_index, np.random.default_rng(task[1])):
+            cell = copy * counts.shape[1] + (sequence if kind is None else kind[like])
+            np.add.at(counts.ravel(), 2 * cell + correct, np.int32(1))
+        return np.array([counts.sum(axis=2, dtype=np.int32), counts[..., 1]])
 
-    tasks = list(zip(batches, seed.spawn(len(batches)), strict=True))
-    attempts, right = np.concatenate(run_tasks(run, tasks, label, "batch"), axis=1)
-    return _group({"attempts": attempts, "right": right}, chains, "sequence").assign_coords(observed(skills).coords)
+    return np.concatenate(run_tasks(run, list(zip(batches, seed.spawn(len(batches)), strict=True)), label, "batch"), 1)
 
 
 def observed(skills: Skills) -> xr.Dataset:

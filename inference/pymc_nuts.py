@@ -1,5 +1,7 @@
-"""NUTS on the PyMC model, by nutpie. One skill's model is compiled once, and each plan is swapped in."""
+"""NUTS on the PyMC models, by nutpie. A model is compiled once, and each skill or design is swapped in as data."""
 
+import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -10,8 +12,10 @@ import nutpie
 import pyarrow as pa
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.special import logit
 
 from knowtrace.inference.chains import STATISTICS, Chains, Run
+from knowtrace.inference.coordinates import Coordinates, transform
 from knowtrace.inference.workers import run_tasks
 from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Bools
@@ -19,6 +23,8 @@ from knowtrace.models.pymc_adapter import log_likelihood
 from knowtrace.models.skills import Skills
 
 _NUTPIE_NAMES = {"lp": "logp", "acceptance_rate": "mean_tree_accept"}
+#: Compiled pooled models, by their number of coordinates.
+_POOLED: dict[int, Any] = {}
 
 
 def skill_model(model: BKT) -> Any:
@@ -36,22 +42,52 @@ def skill_model(model: BKT) -> Any:
     return built
 
 
+def _compile(model: Any) -> Any:
+    with warnings.catch_warnings():
+        # PyTensor looks for a BLAS library for its C back end, which plays no part here.
+        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
+        return nutpie.compile_pymc_model(model, backend="numba")
+
+
 @cache
-def _compiled(structure: BKT) -> Any:
-    return nutpie.compile_pymc_model(skill_model(structure), backend="numba")
+def _for_skills(structure: BKT) -> Any:
+    return _compile(skill_model(structure))
 
 
-def sample(skills: Skills, run: Run, label: str | None) -> Chains:
+def pooled_model(at: Coordinates) -> Any:
+    """A pooled `pm.Model`, whose data are the fields of `at`."""
+    with pm.Model(check_bounds=False) as built:
+        data = Coordinates(*(pm.Data(name, value) for name, value in at._asdict().items()))
+        position = pm.Flat("position", shape=at.centre.shape)
+        _, log_prior, rates = transform(position, data, pt, lambda array, where, values: array[where].inc(values))
+        pm.Potential("prior", log_prior)
+        pm.Potential("answers", log_likelihood(rates, data.pairs, data.roots))
+    return built
+
+
+def sample_skills(skills: Skills, run: Run, label: str | None) -> Chains:
     alpha, beta = skills.model.prior_shapes.T
-    compiled = _compiled(replace(skills.model, priors={})).with_data(alpha=alpha, beta=beta)
-    plans, lanes = skills.plans, run.seeds.shape
-    shares = np.empty((*lanes, run.steps, len(alpha)))
+    compiled = _for_skills(replace(skills.model, priors={})).with_data(alpha=alpha, beta=beta)
+    plans = [plan._asdict() for plan, _ in skills.plans]
+    chains = _sample(lambda k: compiled.with_data(**plans[k]), "shares", run, label)
+    return replace(chains, positions=logit(chains.positions))
+
+
+def sample_pooled(at: Coordinates, run: Run, label: str | None) -> Chains:
+    size = len(at.centre)
+    if size not in _POOLED:
+        _POOLED[size] = _compile(pooled_model(at))
+    return _sample(lambda k: _POOLED[size].with_data(**at._asdict()), "position", run, label)
+
+
+def _sample(compiled: Callable[[int], Any], variable: str, run: Run, label: str | None) -> Chains:
+    lanes, size = run.seeds.shape, run.starts.shape[-1]
+    drawn = np.empty((*lanes, run.steps, size))
     statistics = {name: np.empty((*lanes, run.steps), dtype) for name, dtype in STATISTICS.items()}
 
     def one_chain(lane: tuple[int, ...], stop: Bools) -> None:
-        plan, _ = plans[run.which[lane[0]]]
         sampler = nutpie.sample(
-            replace(compiled.with_data(**plan._asdict()), initial_point_func=lambda seed: run.starts[lane].copy()),
+            replace(compiled(run.which[lane[0]]), initial_point_func=lambda seed: run.starts[lane].copy()),
             chains=1,
             cores=1,
             tune=run.warmup,
@@ -65,11 +101,11 @@ def sample(skills: Skills, run: Run, label: str | None) -> Chains:
         while not stop[0]:
             with suppress(TimeoutError):
                 draws, stats = (pa.record_batch(part[0]) for part in sampler.wait(timeout=0.2).get_arrow_trace())
-                shares[lane] = draws["shares"].flatten().to_numpy().reshape(-1, len(alpha))[-run.steps :]
+                drawn[lane] = draws[variable].flatten().to_numpy().reshape(-1, size)[-run.steps :]
                 for name, kept in statistics.items():
                     kept[lane] = stats[_NUTPIE_NAMES.get(name, name)].to_numpy(zero_copy_only=False)[-run.steps :]
                 return
         sampler.cancel()
 
     run_tasks(one_chain, list(np.ndindex(lanes)), label, "chain")
-    return Chains(shares, statistics)
+    return Chains(drawn, statistics)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -81,9 +81,14 @@ class Fit(ABC):
         """The groups as the installed ArviZ takes them: an InferenceData before version 1, then a DataTree."""
         import arviz
 
-        tree = storage.as_tree(self.model, self.groups, self.provenance).copy(deep=True)
+        tree = self._tree().copy(deep=True)
         return arviz.InferenceData.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write netCDF that `knowtrace.load` and `arviz.from_netcdf` open. The write is atomic."""
-        storage.write(storage.as_tree(self.model, self.groups, self.provenance), Path(path).expanduser())
+        storage.write(self._tree(), Path(path).expanduser())
+
+    def _tree(self) -> xr.DataTree:
+        return storage.as_tree(
+            self.groups, model={"name": self.model.name, **asdict(self.model)}, provenance=self.provenance
+        )

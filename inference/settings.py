@@ -43,6 +43,11 @@ class Em(Search):
 
 
 @dataclass(frozen=True)
+class Mode:
+    """Settings of a pooled model's `map`, which has none."""
+
+
+@dataclass(frozen=True)
 class Nuts:
     """Settings of `nuts`.
 

@@ -1,9 +1,11 @@
-"""The fit file: ArviZ's netCDF layout, with a format version, the model and the provenance as attributes."""
+"""The file of a fit or an analysis: netCDF groups, with a format version and JSON records as attributes."""
 
 import json
+import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +13,26 @@ import xarray as xr
 
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.writing import staged
-from knowtrace.models.bkt import Beta
-from knowtrace.models.catalogue import MODELS, Model
 
 FORMAT_VERSION = 1
 
-Contents = tuple[Model, dict[str, xr.Dataset], dict[str, Any]]
+_RECORDS = ("model", "analysis", "provenance")
 
 
-def as_tree(model: Model, groups: Mapping[str, xr.Dataset], provenance: Mapping[str, Any]) -> xr.DataTree:
-    attributes = {
-        "knowtrace_format": FORMAT_VERSION,
-        "model": json.dumps({"name": model.name, **asdict(model)}, default=lambda number: number.item()),
-        "provenance": json.dumps(provenance),
-    }
+def as_tree(groups: Mapping[str, xr.Dataset], **records: Any) -> xr.DataTree:
+    attributes = {"knowtrace_format": FORMAT_VERSION, **{name: _as_json(own) for name, own in records.items()}}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups})
+
+
+def as_saved(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A record as it will be when loaded: plain JSON, with no NumPy numbers."""
+    return dict(json.loads(_as_json(record)))
+
+
+@cache
+def versions(libraries: tuple[str, ...]) -> Mapping[str, str]:
+    names = ("knowtrace", "numpy", "numba", *libraries)
+    return {"python": platform.python_version(), **{name: version(name) for name in names}}
 
 
 def write(tree: xr.DataTree, path: Path) -> None:
@@ -34,28 +41,24 @@ def write(tree: xr.DataTree, path: Path) -> None:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Contents]:
-    """A file's contents. An error in the block is taken as a sign that the file is damaged."""
+def opened(path: Path) -> Iterator[tuple[dict[str, xr.Dataset], dict[str, Any]]]:
+    """A file's groups and records. An error in the block is taken as a sign that the file is damaged."""
     if not path.is_file():
         raise DataError(f"There is no file {path}.")
     try:
         with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort") as tree:
-            version = tree.attrs.get("knowtrace_format")
-            if version is None:
+            found = tree.attrs.get("knowtrace_format")
+            if found is None:
                 raise DataError(f"{path} is a netCDF file, but not a knowtrace fit.")
-            if version > FORMAT_VERSION:
-                raise DataError(f"{path} has format {version}, from a newer knowtrace. Upgrade to open it.")
-            yield _unpack(tree.load())
+            if found > FORMAT_VERSION:
+                raise DataError(f"{path} has format {found}, from a newer knowtrace. Upgrade to open it.")
+            groups = {name: child.to_dataset() for name, child in tree.load().children.items()}
+            yield groups, {name: json.loads(tree.attrs[name]) for name in _RECORDS if name in tree.attrs}
     except DataError:
         raise
     except (OSError, KeyError, ValueError, IndexError, TypeError, RuntimeError) as error:
         raise DataError(f"{path} is not a knowtrace fit, or is cut short or damaged: {error}") from error
 
 
-def _unpack(tree: xr.DataTree) -> Contents:
-    options = json.loads(tree.attrs["model"])
-    if "priors" in options:
-        options["priors"] = {name: Beta(**shapes) for name, shapes in options["priors"].items()}
-    model = MODELS[options.pop("name")](**options)
-    groups = {name: child.to_dataset() for name, child in tree.children.items()}
-    return model, groups, json.loads(tree.attrs["provenance"])
+def _as_json(record: Any) -> str:
+    return json.dumps(record, default=lambda number: number.item())

@@ -8,37 +8,41 @@ import pandas as pd
 import xarray as xr
 
 from knowtrace.inference.diagnosis import MEANINGLESS
+from knowtrace.inference.labelling import INTERVAL
 from knowtrace.inference.workers import run_tasks
 from knowtrace.models.compilation import Bools, Floats, Ints
 from knowtrace.models.filtering import run_filter, run_smoother
 from knowtrace.models.likelihood import GUESS, SLIP
 from knowtrace.models.skills import Skills
 
-INTERVAL = (0.025, 0.975)
 MASTERY = ("mastery_before", "mastery_after", "mastery_next", "mastery_smoothed")
 
 #: The (attempt, draw) cells in one task, so that its arrays stay in the processor's cache.
 _CELLS = 100_000
 
 
-def class_rates(skills: Skills, draws: Floats, diagnostics: xr.Dataset) -> tuple[Floats, Bools]:
+def class_rates(
+    skills: Skills, draws: Floats, diagnostics: xr.Dataset, newcomer: Floats | None
+) -> tuple[Floats, Bools]:
     """The rates of the log's (skill, condition) classes as (classes, 5, draws), and which are fallbacks.
 
     A skill that the fit never saw gets the mean over its skills, draw by draw. So do the guess and slip of a
     condition that never arose in a skill. `draws` is (the fit's skills, draws, parameters).
+    A pooled fit has draws for such conditions already, and those of a `newcomer` for such skills.
     """
     model = skills.model
     flags = pd.Series(diagnostics["flag"].to_numpy().ravel())
     informed = ~flags.str.contains(MEANINGLESS).to_numpy().reshape(len(draws), 1, -1)
     weights = np.where(informed.any(axis=0), informed, True)
-    population = (draws * weights).sum(axis=0) / weights.sum(axis=0)
+    population = (draws * weights).sum(axis=0) / weights.sum(axis=0) if newcomer is None else newcomer
 
     position = diagnostics.get_index("skill").get_indexer(pd.Index(skills.log.skills))
     unseen = np.repeat(position[:, None] < 0, len(model.parameters), axis=1)
     if "evidence" in diagnostics:
         conditional = [parameter.condition is not None for parameter in model.parameters]
         unseen |= (diagnostics["evidence"].to_numpy()[position] == 0) & conditional
-    rates = model.rates(np.where(unseen[:, None], population, draws[position]))
+    replaced = unseen if newcomer is None else position[:, None] < 0
+    rates = model.rates(np.where(replaced[:, None], population, draws[position]))
     # A guess or slip of exactly 0 would make some answer impossible, and all that follows it undefined.
     rates[..., [GUESS, SLIP]] = rates[..., [GUESS, SLIP]].clip(1e-12, 1 - 1e-12)
     by_class = np.ascontiguousarray(np.moveaxis(rates, 1, -1)).reshape(-1, 5, draws.shape[1])
@@ -80,7 +84,7 @@ def mastery(skills: Skills, rates: Floats, fallback: Bools, label: str | None) -
     borrowed = np.empty(len(classes), dtype=bool)
     borrowed[skills.rows] = fallback[classes]
     # The interval of a population mean would understate how little is known about one new skill.
-    columns[:, 1:, borrowed | (n_draws == 1)] = np.nan
+    columns[:, 1:, (borrowed & (not skills.model.pooled)) | (n_draws == 1)] = np.nan
     names = [name + part for name in ("p_correct", *MASTERY) for part in ("", "_lower", "_upper")]
     return skills.log.frame.assign(**dict(zip(names, columns.reshape(15, -1), strict=True)), fallback=borrowed)
 

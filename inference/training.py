@@ -25,13 +25,13 @@ from knowtrace.datasets.log import Log
 from knowtrace.inference import checkpoints
 from knowtrace.inference.settings import Training
 from knowtrace.models import unrolling
-from knowtrace.models.compilation import Bools, Floats
+from knowtrace.models.compilation import Bools, Floats, power_of_two
 from knowtrace.models.dkvmn import Weights
 from knowtrace.models.lanes import Lanes, Window
 from knowtrace.models.networks import DKVMN, DTKT
 from knowtrace.models.numpyro_network import Batch, guide, network
 from knowtrace.models.penalties import draw_sample
-from knowtrace.models.steps import Steps, power_of_two
+from knowtrace.models.steps import Steps
 
 #: The columns of a run's history. All are per answer, and all but the first are on the validation students.
 MEASURES = ("training_loss", "log_loss", "penalty", "auc")
@@ -83,6 +83,7 @@ class Trainer:
 
     @classmethod
     def prepare(cls, model: DKVMN, log: Log, spread: bool, settings: Training, seed: int) -> "Trainer":
+        model.condition_of(log)
         kept, held = hold_out(log, settings.validation, seed) if settings.validation else (log, None)
         model.condition_of(kept)
         questions = list(kept.frame[model.questions].cat.categories)

@@ -1,5 +1,11 @@
+from .analysis.comparing import compare as compare
+from .analysis.comparison import Comparison as Comparison
+from .analysis.loading import load as load
 from .analysis.report import write_report as write_report
 from .analysis.scores import score as score
+from .analysis.shift_record import Shifts as Shifts
+from .analysis.shifts import shifts as shifts
+from .analysis.study import analyse as analyse
 from .datasets.errors import DataError as DataError
 from .datasets.log import Log as Log
 from .datasets.reading import example_log as example_log
@@ -7,7 +13,6 @@ from .datasets.reading import read_log as read_log
 from .inference.bkt_fit import BKTFit as BKTFit
 from .inference.fitting import fit as fit
 from .inference.fitting import from_parameters as from_parameters
-from .inference.loading import load as load
 from .inference.network_fit import NetworkFit as NetworkFit
 from .inference.record import Fit as Fit
 from .models.bkt import BKT as BKT

@@ -20,6 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from knowtrace import commands
 
+        if options["command"] == "report" and (log := commands.log_to_report(options["sources"])) is not None:
+            return main(["fit", f"--out={options['out'] or 'results'}", *log])
         getattr(commands, options.pop("command"))(**options)
     except knowtrace.DataError as error:
         print(f"knowtrace: {error}", file=sys.stderr)
@@ -37,6 +39,9 @@ def _parser() -> argparse.ArgumentParser:
     for name, purpose, declare in (
         ("fit", "fit models to a log, and write the fits, their tables and a report", _fit),
         ("predict", "apply a saved fit to a log", _predict),
+        ("compare", "cross-validate models over students", _compare),
+        ("shifts", "estimate how far a repeated template moves guess and slip", _shifts),
+        ("report", "rebuild the report from saved results, or make one from a log", _report),
         ("simulate", "write a simulated log of skill-builders", _simulate),
     ):
         declare(commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".", allow_abbrev=False))
@@ -44,20 +49,74 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _fit(parser: argparse.ArgumentParser) -> None:
-    add: Callable[..., object] = parser.add_argument
+    _analysis(parser)
+    _modelling(parser)
+    parser.add_argument("--no-report", dest="report", action="store_false", help="only fit: no analyses and no report")
+    add = parser.add_argument_group("extra groups in the BKT family's fit files").add_argument
+    add("--log-likelihood", action="store_true", help="the log-likelihood by student, for az.loo")
+    add("--student-ids", action="store_true", help="the same, labelled with the students' ids")
+    add("--predictive", action="store_true", help="prior and posterior predictive draws")
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    _analysis(parser)
+    add = parser.add_argument
+    add("--folds", default="5", metavar="N|FILE", help="a number (default: 5), or a CSV of student and fold")
+    add("--protocol", default="default", help="'paper' for Hawkins and Heffernan's filters, recipe and scoring")
+    add("--export", action="store_true", help="also write folds.csv and held-out.csv, which name the students")
+    _modelling(parser)
+
+
+def _shifts(parser: argparse.ArgumentParser) -> None:
+    _analysis(parser)
+    add = parser.add_argument
+    add("--method", default="nuts", help="nuts (the default), or map for point estimates")
+    add("--forgetting", action="store_true", help="also fit the chance of losing a skill")
+    add("--no-checks", dest="checks", action="store_false", help="skip the placebo, the other checks and the decay")
+    _sampling(_group(parser, "settings", "the method's settings"))
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "sources",
+        nargs="*",
+        type=Path,
+        metavar="SOURCE",
+        help=".nc files, a folder of them (default: results), or a log",
+    )
+    add("--out", type=Path, metavar="DIR", help="where to write (default: beside saved results, or else results)")
+
+
+def _analysis(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("data", nargs="?", type=Path, metavar="DATA", help="the log (default: a bundled, simulated one)")
     add("--out", type=Path, default=Path("results"), metavar="DIR", help="where to write (default: results)")
+    add("--backend", help="for nuts: pymc (the default) or numpyro")
+    add("--seed", type=int, default=0, help="the same seed gives the same fit (default: 0)")
+    add("--quiet", action="store_true", help="show no progress and no summary")
+    _reading(parser)
+
+
+def _sampling(add: Callable[..., object]) -> None:
+    add("--chains", type=int, help="nuts: the number of chains")
+    add("--draws", type=int, help="nuts, svi: the draws to keep from each chain")
+    add("--warmup", type=int, help="nuts: the adaptation steps")
+    add("--target-accept", type=float, help="nuts: the acceptance rate to tune for")
+    add("--retries", type=int, help="nuts: how often to resample a skill that fails its checks")
+
+
+def _modelling(parser: argparse.ArgumentParser) -> None:
+    add: Callable[..., object] = parser.add_argument
     add(
         "--model",
         dest="models",
         action="append",
-        metavar="NAME",
+        metavar="NAME[:METHOD]",
         help="bkt, bkt-st, dkvmn, dtkt, dkvmn-smooth or dkvmn-monotone; repeat for several "
         "(default: bkt, and bkt-st where there are templates)",
     )
     add("--method", help="em, map, nuts or svi (default: nuts for the BKT family, map for networks)")
-    add("--backend", help="for nuts: pymc (the default) or numpyro")
-    add("--seed", type=int, default=0, help="the same seed gives the same fit (default: 0)")
     add(
         "--prior",
         dest="priors",
@@ -67,12 +126,11 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=A,B",
         help="a Beta(A, B) prior for a parameter, such as guess=2,8; repeat for several",
     )
-    add("--no-report", dest="report", action="store_false", help="do not write report.html")
-    add("--quiet", action="store_true", help="show no progress and no summary")
-    _reading(parser)
 
     add = _group(parser, "options", "the models' options")
     add("--forgetting", nargs=0, const=True, help="BKT family: also fit the chance of losing a skill")
+    add("--pooled", nargs=0, const=True, help="BKT family: let skills share population distributions")
+    add("--first-apart", nargs=0, const=True, help="BKT family: give first attempts their own guess and slip")
     add("--questions", metavar="KIND", help="networks: skill (the default) or item")
     add("--same-template", dest="templates", nargs=0, const=True, help="networks: tell them when a template repeats")
     add("--slots", type=int, help="networks: the number of memory slots")
@@ -80,11 +138,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--alpha", type=_alphas, metavar="A[,A...]", help="dtkt: the penalty's strength, or several to choose from")
 
     add = _group(parser, "settings", "the method's settings")
-    add("--chains", type=int, help="nuts: the number of chains")
-    add("--draws", type=int, help="nuts, svi: the draws to keep from each chain")
-    add("--warmup", type=int, help="nuts: the adaptation steps")
-    add("--target-accept", type=float, help="nuts: the acceptance rate to tune for")
-    add("--retries", type=int, help="nuts: how often to resample a skill that fails its checks")
+    _sampling(add)
     add("--steps", type=int, help="svi: the optimiser's steps")
     add("--starts", type=int, help="em, map: the number of starting points")
     add("--tolerance", type=float, help="em, map: the gain in log-probability at which to stop")
@@ -99,11 +153,6 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--checkpoint", type=Path, metavar="DIR", help="networks: keep checkpoints here (default: in --out, until done)"
     )
-
-    add = parser.add_argument_group("extra groups in the BKT family's fit files").add_argument
-    add("--log-likelihood", action="store_true", help="the log-likelihood by student, for az.loo")
-    add("--student-ids", action="store_true", help="the same, labelled with the students' ids")
-    add("--predictive", action="store_true", help="prior and posterior predictive draws")
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:

@@ -1,19 +1,17 @@
 """What each command does, and what it prints."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 import knowtrace as kt
 from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.writing import staged, write_csv
 from knowtrace.inference.diagnosis import FLAGS
-from knowtrace.jobs import plan_jobs
-
-Assignments = Sequence[tuple[str, list[float]]]
-
-_CHECKPOINTS = ".knowtrace-checkpoints"
+from knowtrace.jobs import Assignments, plan_jobs
+from knowtrace.paths import CHECKPOINTS, discard_checkpoints, load_fit, protect, read_data, read_folds
 
 
 def fit(
@@ -22,37 +20,26 @@ def fit(
     reading: Mapping[str, Any],
     only_skill: list[str] | None,
     out: Path,
-    models: list[str] | None,
-    options: Mapping[str, Any],
-    priors: Assignments,
-    settings: Mapping[str, Any],
     log_likelihood: bool,
     student_ids: bool,
     predictive: bool,
     report: bool,
     quiet: bool,
-    method: str | None,
-    backend: str | None,
     seed: int,
+    **modelling: Any,
 ) -> None:
-    say = _printer(quiet)
-    log = _read(data, reading, only_skill)
-    names = list(dict.fromkeys(models or (["bkt", "bkt-st"] if log.has_templates else ["bkt"])))
-    jobs = plan_jobs(
-        log, names, options, {name: kt.Beta(*shapes) for name, shapes in priors}, method, backend, settings
-    )
+    say, log = _printer(quiet), read_data(data, reading, only_skill)
+    jobs = plan_jobs(log, out / CHECKPOINTS, **modelling)
     if (log_likelihood or student_ids or predictive) and not any(isinstance(job.model, kt.BKT) for job in jobs):
         raise DataError("--log-likelihood, --student-ids and --predictive are for the BKT family.")
-    files = [f"{name}.{kind}" for name in names for kind in ("nc", "csv")] + ["report.html"] * report
-    _protect([data], [out / file for file in files])
+    files = [f"{job.model.name}.{kind}" for job in jobs for kind in ("nc", "csv")] + ["report.html"] * report
+    protect([data], [out / file for file in [*files, "comparison.nc", "shifts.nc"]])
     say(log)
 
-    fits, resumable = [], out / _CHECKPOINTS
+    fits, outdated = [], list[Path]()
     with staged(out) as scratch:
-        for model, own in jobs:
-            if isinstance(model, kt.DKVMN):
-                own = {"checkpoint": resumable, **own}
-            fitted = kt.fit(log, model, seed=seed, progress=not quiet, **own)
+        for model, keywords in jobs:
+            fitted = kt.fit(log, model, seed=seed, progress=not quiet, **keywords)
             if isinstance(fitted, kt.BKTFit) and (log_likelihood or student_ids):
                 fitted = fitted.with_log_likelihood(log, student_ids=student_ids, progress=not quiet)
             if isinstance(fitted, kt.BKTFit) and predictive:
@@ -62,9 +49,90 @@ def fit(
             say(_describe(fitted))
             fits.append(fitted)
         if report:
-            kt.write_report(fits, scratch / "report.html")
-    _discard_checkpoints(resumable, names)
+            from knowtrace.analysis.report import write_staged
+            from knowtrace.analysis.study import follow_up
+
+            analyses = follow_up(log, fits, seed, not quiet)
+            for result in analyses:
+                result.save(scratch / f"{result.name}.nc")
+                files.insert(-1, f"{result.name}.nc")
+                say(f"\n{result}")
+            outdated = write_staged([*fits, *analyses], out / "report.html", scratch)
+    for file in outdated:
+        file.unlink()
+    discard_checkpoints(out / CHECKPOINTS, [job.model.name for job in jobs])
     say(f"\nWrote {', '.join(files)} to {out.absolute()}")
+
+
+def compare(
+    *,
+    data: Path | None,
+    reading: Mapping[str, Any],
+    only_skill: list[str] | None,
+    out: Path,
+    folds: str,
+    protocol: str,
+    export: bool,
+    quiet: bool,
+    seed: int,
+    **modelling: Any,
+) -> None:
+    say, log, split = _printer(quiet), read_data(data, reading, only_skill), read_folds(folds)
+    if protocol == "paper":
+        modelling["method"] = modelling["method"] or "em"
+    jobs = plan_jobs(log, out / CHECKPOINTS, **modelling)
+    files = ["comparison.nc", "comparison.csv", *["folds.csv", "held-out.csv"] * export]
+    protect([data, None if isinstance(split, int) else Path(folds)], [out / file for file in files])
+    say(log)
+    with staged(out) as scratch:
+        result = kt.compare(log, jobs, folds=split, protocol=protocol, seed=seed, progress=not quiet)
+        result.save(scratch / files[0])
+        for file, table in zip(files[1:], [result.table.reset_index(), result.folds, result.predictions], strict=False):
+            assert table is not None
+            write_csv(_numbered(table) if table is result.predictions else table, scratch / file)
+    discard_checkpoints(out / CHECKPOINTS, [job.model.name for job in jobs])
+    say(f"\n{result}\n\nWrote {', '.join(files)} to {out.absolute()}")
+
+
+def shifts(
+    *,
+    data: Path | None,
+    reading: Mapping[str, Any],
+    only_skill: list[str] | None,
+    out: Path,
+    settings: Mapping[str, Any],
+    quiet: bool,
+    **options: Any,
+) -> None:
+    say, log = _printer(quiet), read_data(data, reading, only_skill)
+    protect([data], [out / "shifts.nc", out / "shifts.csv"])
+    say(log)
+    with staged(out) as scratch:
+        result = kt.shifts(log, progress=not quiet, **options, **settings)
+        result.save(scratch / "shifts.nc")
+        write_csv(result.skills.reset_index(), scratch / "shifts.csv")
+    say(f"\n{result}\n\nWrote shifts.nc, shifts.csv to {out.absolute()}")
+
+
+def log_to_report(sources: Sequence[Path]) -> list[str] | None:
+    """The arguments of `fit` where `report` has a log to fit, or nothing at all. None where it has saved results."""
+    if not sources:
+        return None if any(Path("results").glob("*.nc")) else []
+    is_log = len(sources) == 1 and sources[0].is_file() and sources[0].suffix != ".nc"
+    return ["--", str(sources[0])] if is_log else None
+
+
+def report(*, sources: Sequence[Path], out: Path | None) -> None:
+    sources = sources or [Path("results")]
+    files = [
+        file for own in sources for file in (sorted(own.glob("*.nc"), key=lambda f: f.stem) if own.is_dir() else [own])
+    ]
+    if not files:
+        raise DataError(f"There are no saved results (.nc files) in {listing(sources)}. Run knowtrace fit first.")
+    path = (out or files[0].parent) / "report.html"
+    protect(files, [path])
+    kt.write_report([kt.load(file) for file in files], path)
+    print(f"Wrote {path.absolute()} from {', '.join(file.name for file in files)}")
 
 
 def predict(
@@ -77,15 +145,13 @@ def predict(
     trace: bool,
     quiet: bool,
 ) -> None:
-    _protect([saved, data], [out])
-    fitted, log = kt.load(saved), _read(data, reading, only_skill)
+    protect([saved, data], [out])
+    fitted, log = load_fit(saved), read_data(data, reading, only_skill)
     say = _printer(quiet)
     say(log)
     with staged(out.parent) as scratch:
         predictions = fitted.predict(log, progress=not quiet)
-        table = (fitted.trace(log, progress=not quiet) if trace else predictions).sort_index(kind="stable")
-        table.insert(0, "row", table.index + 1)
-        write_csv(table, scratch / out.name)
+        write_csv(_numbered(fitted.trace(log, progress=not quiet) if trace else predictions), scratch / out.name)
     if not quiet:
         scores = ", ".join(f"{name} {value:.4f}" for name, value in kt.score(predictions).items())
         say(f"\nPooled over {len(predictions):,} responses: {scores}")
@@ -106,10 +172,10 @@ def simulate(
     seed: int,
     design: dict[str, Any],
 ) -> None:
-    _protect([like], [out, truth])
+    protect([like], [out, truth])
     if like is None:
         parameters = kt.typical_parameters(skills, {name: value for name, (value,) in fixed}, seed)
-    elif isinstance(source := kt.load(like), kt.BKTFit):
+    elif isinstance(source := load_fit(like), kt.BKTFit):
         parameters = source.summary()[["skill", "parameter", "mean"]]
     else:
         raise DataError(f"{like} holds {source.model.name}. Only a fit of the BKT family can be simulated from.")
@@ -124,35 +190,15 @@ def simulate(
     print(f"{log}\nWrote {out.absolute()}")
 
 
+def _numbered(table: pd.DataFrame) -> pd.DataFrame:
+    """In the input's order, with each row's place there."""
+    table = table.sort_index(kind="stable")
+    table.insert(0, "row", table.index + 1)
+    return table
+
+
 def _printer(quiet: bool) -> Callable[[object], None]:
     return lambda text: None if quiet else print(text, flush=True)
-
-
-def _read(data: Path | None, reading: Mapping[str, Any], only_skill: list[str] | None) -> kt.Log:
-    if data is None and reading:
-        raise DataError(f"--{next(iter(reading)).replace('_', '-')} describes a file, but none was given.")
-    log = kt.example_log() if data is None else kt.read_log(data, **reading)
-    return log.select(skills=only_skill) if only_skill else log
-
-
-def _discard_checkpoints(folder: Path, names: Iterable[str]) -> None:
-    for name in names:
-        for file in folder.glob(f"{name}.*.npz"):
-            file.unlink()
-    with suppress(OSError):
-        folder.rmdir()
-
-
-def _protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
-    """Refuse, before any work, to write over an input, another output or a folder."""
-    taken = [path.expanduser() for path in inputs if path is not None]
-    for path in filter(None, outputs):
-        if path.is_dir():
-            raise DataError(f"Cannot write {path}: it is a folder.")
-        for other in taken:
-            if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
-                raise DataError(f"Writing {path} would replace {other}, which this run uses. Choose another --out.")
-        taken.append(path)
 
 
 def _describe(fitted: kt.Fit) -> str:

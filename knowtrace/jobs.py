@@ -1,50 +1,51 @@
 """From a command's options to configured models. Each option goes to the models that have it, and must suit one."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
+from knowtrace.analysis.entries import Entry, read_entry
 from knowtrace.datasets.errors import DataError, require_known
 from knowtrace.datasets.log import Log
-from knowtrace.inference.fitting import resolve, setting_names
+from knowtrace.inference.fitting import setting_names
 from knowtrace.models.bkt import BKT, Beta
-from knowtrace.models.catalogue import Model, as_model
+from knowtrace.models.catalogue import as_model, default_models
 
-
-class Job(NamedTuple):
-    """A model, and the keywords of `fit` for it."""
-
-    model: Model
-    keywords: dict[str, Any]
+Assignments = Sequence[tuple[str, list[float]]]
 
 
 def plan_jobs(
     log: Log,
-    names: Iterable[str],
+    checkpoints: Path,
+    *,
+    models: Sequence[str] | None,
     options: Mapping[str, Any],
-    priors: Mapping[str, Beta],
+    priors: Assignments,
     method: str | None,
     backend: str | None,
     settings: Mapping[str, Any],
-) -> list[Job]:
+) -> list[Entry]:
     """Whatever cannot be fitted is refused here, before any model takes time."""
     jobs, used, parameters = [], set(), list[str]()
-    for model in map(as_model, names):
+    shapes = {name: Beta(*numbers) for name, numbers in priors}
+    for given in dict.fromkeys(models or default_models(log)):
+        name, _, own_method = given.partition(":")
+        model = as_model(name)
         own_options = _among(options, [option.name for option in fields(model)])
         model = replace(model, **own_options)
         if isinstance(model, BKT):
             parameters += model.names
-            model = replace(model, priors=_among(priors, model.names))
-        model.condition_of(log)
-        own_settings = _among(settings, setting_names(model, method)[1])
-        resolve(model, method, backend, own_settings)
-        used |= {*own_options, *own_settings}
-        jobs.append(Job(model, {"method": method, "backend": backend, **own_settings}))
+            model = replace(model, priors=_among(shapes, model.names))
+        own_method, known = setting_names(model, own_method or method)
+        keywords = _among({"checkpoint": checkpoints, **settings}, known)
+        used |= {*own_options, *keywords}
+        jobs.append(read_entry(log, (model, {"backend": backend, **keywords}), own_method, {}))
     for name in sorted({*options, *settings, *["prior"] * bool(priors and not parameters)} - used):
-        fitted = " or ".join(f"{job.model.name} by {setting_names(job.model, method)[0]}" for job in jobs)
+        fitted = " or ".join(f"{job.model.name} by {job.keywords['method']}" for job in jobs)
         flag = {"templates": "same-template"}.get(name, name.replace("_", "-"))
         raise DataError(f"--{flag} does not apply to {fitted}. `--help` says where it does.")
-    for parameter in priors:
+    for parameter in shapes:
         require_known("parameter", parameter, dict.fromkeys(parameters))
     return jobs
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from knowtrace.datasets.errors import DataError, require_known
-from knowtrace.datasets.log import Log
+from knowtrace.datasets.log import Log, require_log
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.likelihood import GUESS, RATES, SLIP
 
@@ -58,6 +58,8 @@ class BKT:
     Args:
         forgetting: Also fit `forget`, the chance of losing a known skill after an attempt.
         priors: Replacements for the default priors, by rate (`"guess"`) or label (`"guess[same]"`).
+        first_apart: Give first attempts a guess and slip of their own.
+        pooled: Draw the skills' parameters from population distributions, whose centres have the priors.
 
     >>> BKT(forgetting=True, priors={"guess": Beta(2, 6)}).labels
     ('initial', 'learn', 'forget', 'guess', 'slip')
@@ -65,10 +67,10 @@ class BKT:
 
     forgetting: bool = False
     priors: Mapping[str, Beta] = field(default_factory=dict, hash=False)
+    first_apart: bool = False
+    pooled: bool = False
 
     name: ClassVar[str] = "bkt"
-    #: The kinds of attempt that have their own guess and slip.
-    conditions: ClassVar[tuple[str | None, ...]] = (None,)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "priors", dict(self.priors))
@@ -77,9 +79,22 @@ class BKT:
             if not isinstance(prior, Beta):
                 raise DataError(f"The prior for {name} must be a knowtrace.Beta, not {prior!r}.")
 
+    @property
+    def conditions(self) -> tuple[str | None, ...]:
+        """The kinds of attempt that have their own guess and slip."""
+        return ("later", "first") if self.first_apart else (None,)
+
     def condition_of(self, log: Log) -> Ints:
         """Each row's position in `conditions`."""
-        return np.zeros(len(log.frame), dtype=np.int32)
+        require_log(log)
+        first = log.frame["attempt"].to_numpy() == 1
+        return first * np.int32(len(self.conditions) - 1 if self.first_apart else 0)
+
+    @property
+    def title(self) -> str:
+        """The name, with the options that change the model."""
+        options = {"pooled": self.pooled, "forgetting": self.forgetting, "first apart": self.first_apart}
+        return ", ".join([self.name, *(option for option, chosen in options.items() if chosen)])
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -154,7 +169,10 @@ class BKTST(BKT):
     """
 
     name = "bkt-st"
-    conditions = ("different", "same")
+
+    @property
+    def conditions(self) -> tuple[str | None, ...]:
+        return ("different", "same", "first")[: 2 + self.first_apart]
 
     def condition_of(self, log: Log) -> Ints:
-        return log.same_template(self.name).astype(np.int32)
+        return super().condition_of(log) + log.same_template(self.name)

@@ -1,6 +1,7 @@
 """Every model, by name."""
 
 from knowtrace.datasets.errors import require_known
+from knowtrace.datasets.log import Log
 from knowtrace.models.bkt import BKT, BKTST
 from knowtrace.models.networks import DKVMN, DTKT, MonotoneDKVMN, SmoothDKVMN
 
@@ -16,3 +17,7 @@ def as_model(model: str | Model) -> Model:
         return model
     require_known("model", model, MODELS)
     return MODELS[model]()
+
+
+def default_models(log: Log) -> list[str]:
+    return ["bkt", "bkt-st"] if log.has_templates else ["bkt"]

@@ -1,7 +1,7 @@
-"""How every numba function of the package is compiled."""
+"""How every numba function of the package is compiled, and how other compiled code is shared."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, SupportsInt, TypeVar, cast
 
 import numba
 import numpy as np
@@ -17,3 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def compiled(function: Function) -> Function:
     """Compile on first use, keep the machine code on disk, and release the GIL while it runs."""
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def power_of_two(least: SupportsInt) -> int:
+    """JAX and nutpie compile anew for each shape. Rounding sizes up lets similar logs share the result."""
+    return 1 << (int(least) - 1).bit_length()

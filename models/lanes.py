@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowtrace.models.compilation import Bools, Ints
-from knowtrace.models.steps import Steps, power_of_two
+from knowtrace.models.compilation import Bools, Ints, power_of_two
+from knowtrace.models.steps import Steps
 
 
 class Window(NamedTuple):

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from knowtrace.datasets.errors import DataError, require_count, require_known
-from knowtrace.datasets.log import Log
+from knowtrace.datasets.log import Log, require_log
 from knowtrace.models.compilation import Ints
 
 
@@ -72,8 +72,14 @@ class DKVMN:
         require_count("slots", self.slots, most=MOST_SLOTS)
         require_count("width", self.width, most=MOST_WIDTH)
 
+    @property
+    def title(self) -> str:
+        """The name, with the options that change what it is told."""
+        return ", ".join([self.name, *["items"] * (self.questions == "item"), *["templates"] * self.templates])
+
     def condition_of(self, log: Log) -> Ints:
         """For each row, 1 where the network is told that the template repeats."""
+        require_log(log)
         if self.questions not in log.frame:
             raise DataError(f"{self.name} was asked for items, and this log has none. Name them with item= (--item).")
         same = log.same_template(f"{self.name} with templates") if self.templates else np.zeros(len(log.frame))

@@ -5,7 +5,9 @@ not bias the likelihood, but replicates that kept the observed lengths would not
 the true model. The stop rule is therefore read off the log, which also covers fixed-length tests and quitting.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,21 +18,29 @@ from knowtrace.models.skills import Skills
 _STREAK = 3
 
 
+class Round(NamedTuple):
+    """One attempt of each replicated sequence that is still going, and the real attempt that each is `like`."""
+
+    copy: Ints
+    sequence: Ints
+    like: Ints
+    correct: Bools
+
+
 @dataclass(frozen=True)
 class Habits:
     """What a log shows of how practice goes, in a cell for each skill and attempt number.
 
     Attributes:
         first_cell: Each sequence's cell for its first attempt; later attempts have the cells that follow.
-        skill: Each sequence's skill number.
         stopping: (cells, 2). The share who stop there, without and with three right answers in a row.
-        conditions: (cells, conditions). The cumulative shares of attempts in each condition.
+        attempts, bounds: Cell c holds the log's attempts `attempts[bounds[c]:bounds[c + 1]]`.
     """
 
     first_cell: Ints
-    skill: Ints
     stopping: Floats
-    conditions: Floats
+    attempts: Ints
+    bounds: Ints
 
     @classmethod
     def from_skills(cls, skills: Skills) -> "Habits":
@@ -50,27 +60,24 @@ class Habits:
         overall = np.add.reduceat(stopped, ends - longest) / np.add.reduceat(reached, ends - longest).clip(1)
         stopping = np.where(reached > 0, stopped / reached.clip(1), np.repeat(overall, longest, axis=0))
         stopping[ends - 1] = 1
+        return cls(cell[starts], stopping, np.argsort(cell, kind="stable"), np.append(0, np.bincount(cell).cumsum()))
 
-        conditions = np.zeros((ends[-1], len(skills.model.conditions)))
-        np.add.at(conditions, (cell, skills.condition), 1)
-        return cls(cell[starts], skills.skill[starts], stopping, conditions.cumsum(1) / reached.sum(1)[:, None])
+    def replicate(self, rates: Floats, class_index: Ints, rng: np.random.Generator) -> Iterator[Round]:
+        """Replicate the log once for each copy of `rates`, which is (copies, classes, 5).
 
-    def replicate(self, rates: Floats, rng: np.random.Generator) -> Ints:
-        """(2, copies, sequences): attempts and right answers, from rates (copies, skills, conditions, 5)."""
-        copies, n_skills, n_conditions, _ = rates.shape
-        first_cell = np.tile(self.first_cell, copies)
-        first_class = ((np.arange(copies)[:, None] * n_skills + self.skill) * n_conditions).ravel()
+        Each replicated attempt takes its class from a random real one in its cell.
+        """
+        copy, sequence = np.indices((len(rates), len(self.first_cell))).reshape(2, -1)
+        first_cell, like = self.first_cell[sequence], np.empty(len(copy), np.intp)
 
         def choose(going: Ints, attempt: int) -> Ints:
-            passed = rng.random((len(going), 1)) >= self.conditions[first_cell[going] + attempt, :-1]
-            return np.asarray(first_class[going] + passed.sum(axis=1))
+            cell = first_cell[going] + attempt
+            like[going] = self.attempts[rng.integers(self.bounds[cell], self.bounds[cell + 1])]
+            return np.asarray(copy[going] * rates.shape[1] + class_index[like[going]])
 
         def stops(going: Ints, attempt: int, streak: Ints) -> Bools:
             chance = self.stopping[first_cell[going] + attempt, (streak >= _STREAK).astype(np.intp)]
             return rng.random(len(going)) < chance
 
-        tallies = np.zeros((2, len(first_cell)), dtype=np.int32)
-        for going, correct in practise(rates.reshape(-1, 5), len(first_cell), choose, stops, rng):
-            tallies[0, going] += 1
-            tallies[1, going] += correct
-        return tallies.reshape(2, copies, -1)
+        for going, correct in practise(rates.reshape(-1, 5), len(copy), choose, stops, rng):
+            yield Round(copy[going], sequence[going], like[going], correct)

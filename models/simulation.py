@@ -12,7 +12,7 @@ from knowtrace.datasets.reading import read_log
 from knowtrace.models.bkt import BKT, BKTST
 from knowtrace.models.compilation import Bools, Ints
 from knowtrace.models.practice import practise
-from knowtrace.models.tables import has_forgetting, parameter_table, read_parameters
+from knowtrace.models.tables import options_in, parameter_table, read_parameters
 
 #: The means in Table 2 of Hawkins and Heffernan.
 PAPER_MEANS = {
@@ -85,8 +85,8 @@ def simulate(
         parameters = typical_parameters(skills, parameters, seed)
     elif skills is not None:
         raise DataError("The parameter table names the skills already. Leave out skills= (--skills).")
-    plain = "guess" in set(getattr(parameters, "parameter", ()))
-    model = (BKT if plain else BKTST)(forgetting=has_forgetting(parameters))
+    plain = "guess[same]" not in set(getattr(parameters, "parameter", ()))
+    model = (BKT if plain else BKTST)(**options_in(parameters))
     names, values = read_parameters(model, parameters)
 
     rng = np.random.default_rng(seed)
@@ -98,8 +98,10 @@ def simulate(
         previous = template[going]
         if templates:
             template[going] = rng.integers(templates, size=len(going))
-        same = (template[going] == previous) & (previous >= 0) & (n_conditions > 1)
-        return np.asarray(skill[going] * n_conditions + same)
+        same = (template[going] == previous) & (previous >= 0) & (not plain)
+        return np.asarray(
+            skill[going] * n_conditions + (n_conditions - 1 if model.first_apart and not attempt else same)
+        )
 
     def stops(going: Ints, attempt: int, streak: Ints) -> Bools:
         return (streak >= (stop_after or np.inf)) | (attempt + 1 >= max_attempts)

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.log import Log, codes, sequence_order
 from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Ints
@@ -33,8 +32,6 @@ class Skills:
 
     @classmethod
     def from_log(cls, model: BKT, log: Log) -> "Skills":
-        if not isinstance(log, Log):
-            raise DataError(f"Expected a Log, not a {type(log).__name__}. Make one with knowtrace.read_log.")
         condition = model.condition_of(log)
         rows, bounds = sequence_order(log.frame)
         skill = codes(log.frame, "skill")[rows].astype(np.int32)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, SupportsInt
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from knowtrace.datasets.log import Log, codes
-from knowtrace.models.compilation import Bools, Ints
+from knowtrace.models.compilation import Bools, Ints, power_of_two
 from knowtrace.models.networks import DKVMN
 
 
@@ -82,8 +82,3 @@ def _mixtures(step: Ints, tags: Ints) -> tuple[Ints, Ints, Mixtures]:
     room = power_of_two(len(members) + 1) if sets else 0
     owner, question = np.vstack([members, np.full((room - len(members), 2), [len(sets), 0], np.int32)]).T
     return mixed, mixture, Mixtures(owner, question, np.bincount(owner, minlength=room // 2).clip(1).astype("f4"))
-
-
-def power_of_two(least: SupportsInt) -> int:
-    """JAX compiles anew for each shape. Rounding sizes up lets similar logs share the result."""
-    return 1 << (int(least) - 1).bit_length()

@@ -1,5 +1,7 @@
 """Parameter values that a user supplies, checked and put in a model's order."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -38,5 +40,7 @@ def parameter_table(model: BKT, skills: list[str], values: Floats) -> pd.DataFra
     return rows.to_frame(index=False).assign(mean=values.ravel())
 
 
-def has_forgetting(table: pd.DataFrame) -> bool:
-    return "forget" in set(getattr(table, "parameter", ()))
+def options_in(table: pd.DataFrame) -> dict[str, Any]:
+    """The options of a model that a table's parameters imply."""
+    names = set(getattr(table, "parameter", ()))
+    return {"forgetting": "forget" in names, "first_apart": "guess[first]" in names}

@@ -1,0 +1,223 @@
+"""`compare`: cross-validation over students, for any models and methods."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import stats
+
+from knowtrace.analysis.comparison import Comparison
+from knowtrace.analysis.entries import Entry, Given, read_entries
+from knowtrace.analysis.leave_one_out import leave_one_out
+from knowtrace.analysis.results import labels, stack
+from knowtrace.analysis.scorecard import METRICS, POOLED, Scorecard, calibration_curve
+from knowtrace.datasets.errors import require_count, require_known
+from knowtrace.datasets.folds import assign_folds
+from knowtrace.datasets.log import Log, codes, first_rows, require_log, sequence_order
+from knowtrace.inference import storage
+from knowtrace.inference.bkt_fit import BKTFit
+from knowtrace.inference.fitting import fit
+from knowtrace.inference.labelling import INTERVAL
+from knowtrace.inference.workers import progress_bar, run_tasks
+from knowtrace.models.bkt import BKT
+from knowtrace.models.compilation import Bools, Floats, Ints
+from knowtrace.models.history import template_counts
+
+_RESAMPLES_AT_ONCE = 128
+
+
+class Fold(NamedTuple):
+    """One model's predictions for the scored rows of one fold, and its parameters if it has any by skill."""
+
+    predicted: Floats
+    fallbacks: int
+    parameters: pd.DataFrame | None
+
+
+def compare(
+    log: Log,
+    models: Sequence[Given] | Mapping[str, Given] | None = None,
+    *,
+    method: str | None = None,
+    folds: Any = 5,
+    protocol: str = "default",
+    posteriors: Iterable[BKTFit] | None = None,
+    resamples: int = 1000,
+    seed: int = 0,
+    progress: bool = True,
+    **settings: Any,
+) -> Comparison:
+    """Predict each student from fits to the other folds, and score each response once.
+
+    Args:
+        models: Names, configured models, or `(model, method)` or `(model, keywords of fit)` pairs. A dict gives
+            them names of your own. By default, BKT, and BKT-ST where there are templates.
+        method: For the models that give none. By default, each model's own.
+        folds: A number, or each student's fold, such as an earlier comparison's `folds`.
+        protocol: `"paper"` is Hawkins and Heffernan's. It keeps sequences of 3 or more in skills with 10 or more
+            students, runs their EM recipe, and scores each skill of a response. Use it only to replicate them.
+        posteriors: Fits of this whole log, for leave-one-student-out PSIS. By default they are fitted for the
+            BKT-family entries whose method is `nuts` or `svi`. `[]` skips that.
+        resamples: Of students, for the intervals on differences.
+        settings: Keywords of `fit`. Each goes to the entries that take it.
+
+    >>> import knowtrace as kt
+    >>> compare(kt.example_log(), ["bkt", "bkt-st"], method="em").table["auc"].idxmax()
+    'bkt-st'
+    """
+    require_log(log)
+    require_known("protocol", protocol, ("default", "paper"))
+    require_count("resamples", resamples, least=40)
+    require_count("seed", seed, least=0)
+    record, paper = log.record(), protocol == "paper"
+    if paper:
+        log, method, settings = paper_subset(log), method or "em", {"recipe": "paper", **settings}
+    entries, split = read_entries(log, models, method, settings), assign_folds(log, folds, seed)
+
+    rows = np.arange(len(log.frame)) if paper else first_rows(log.frame)
+    student, correct = codes(log.frame, "student")[rows].astype(np.intp), log.frame["correct"].to_numpy()[rows]
+    fold_of_row = split["fold"].to_numpy()[codes(log.frame, "student")]
+    found = _cross_validate(log, entries, fold_of_row, paper, seed, progress)
+    # Each fold keeps its rows in the log's order.
+    restored = np.argsort(np.argsort(fold_of_row[rows], kind="stable"))
+    predicted = {name: np.concatenate([fold.predicted for fold in own])[restored] for name, own in found.items()}
+
+    cards = {name: Scorecard.of(student, correct, own, len(split)) for name, own in predicted.items()}
+    curves = {name: calibration_curve(correct, own).to_xarray() for name, own in predicted.items()}
+    groups = {
+        "scores": _scores(cards).assign(fallbacks=("model", [sum(f.fallbacks for f in own) for own in found.values()])),
+        "calibration": stack(curves, "model"),
+        **_parameters(found, log.skills),
+    }
+    if len(cards) > 1:
+        groups["differences"] = _differences(cards, resamples, seed, "resampling students" if progress else None)
+    if log.has_templates:
+        groups["by_templates"] = _by_templates(log, rows, paper, student, correct, predicted)
+    if posteriors is None:
+        sampled = {name: entry for name, entry in entries.items() if entry.gives_draws}
+        whole = {
+            name: fit(log, own.model, seed=seed, progress=progress, **own.keywords) for name, own in sampled.items()
+        }
+    else:
+        whole = {own.model.title: own for own in posteriors}
+    if drawn := {name: own for name, own in whole.items() if isinstance(own, BKTFit) and not own.is_point}:
+        groups["loo"] = leave_one_out(drawn, log, progress)
+
+    provenance = {
+        "models": {name: entry.record() for name, entry in entries.items()},
+        "folds": split["fold"].max(),
+        "protocol": protocol,
+        "resamples": resamples,
+        "seed": seed,
+        "data": record,
+        "scored": {"counts": log.counts, "dropped": dict(log.dropped)},
+        "versions": storage.versions(("scipy",)),
+    }
+    described = log.frame[["student", *["skill"] * paper, "response", "correct"]].iloc[rows]
+    predictions = described.assign(fold=fold_of_row[rows], **predicted)
+    return Comparison(groups, storage.as_saved(provenance), split, predictions)
+
+
+def paper_subset(log: Log) -> Log:
+    """Hawkins and Heffernan's filters. The first of them biases a fit."""
+    order, bounds = sequence_order(log.frame)
+    length = np.empty_like(order)
+    length[order] = np.repeat(np.diff(bounds), np.diff(bounds))
+    log = log.keep(length >= 3, "in a sequence of under 3")
+    skill = codes(log.frame, "skill")
+    return log.keep(np.bincount(skill, log.frame["attempt"] == 1)[skill] >= 10, "in a skill of under 10 students")
+
+
+def _cross_validate(
+    log: Log, entries: Mapping[str, Entry], fold_of_row: Ints, each_row: bool, seed: int, progress: bool
+) -> dict[str, list[Fold]]:
+    # Point fits of single skills are over in a moment. Others fill the cores by themselves, and show their progress.
+    quick = all(entry.is_quick for entry in entries.values())
+    shown = progress and not quick
+
+    def run(number: int, stop: Bools) -> list[Fold]:
+        train, test = (log.keep((fold_of_row == number) == held, "in other folds") for held in (False, True))
+        results = []
+        for entry in entries.values():
+            fitted = fit(train, entry.model, seed=seed, progress=shown, **entry.keywords)
+            table = (fitted.trace if each_row else fitted.predict)(test, progress=shown)
+            values = fitted.summary() if isinstance(fitted.model, BKT) else None
+            results.append(Fold(table["p_correct"].to_numpy(), int(table["fallback"].sum()), values))
+        return results
+
+    numbers, label = range(1, fold_of_row.max() + 1), "cross-validating" if progress else None
+    if quick:
+        results = run_tasks(run, numbers, label, "fold")
+    else:
+        results = []
+        with progress_bar(label, len(numbers), "fold") as bar:
+            for number in numbers:
+                results.append(run(number, np.zeros(1, dtype=bool)))
+                bar.update()
+    return {name: [fold[position] for fold in results] for position, name in enumerate(entries)}
+
+
+def _scores(cards: Mapping[str, Scorecard]) -> xr.Dataset:
+    table = pd.DataFrame([card.scores()[0] for card in cards.values()], columns=METRICS)
+    table["undefined_auc"] = [(np.isnan(c.by_student[:, 0]) & (c.sums[:, 0] > 0)).sum() for c in cards.values()]
+    return table.set_axis(pd.Index(labels(cards), name="model", dtype=object)).to_xarray()
+
+
+def _differences(cards: Mapping[str, Scorecard], resamples: int, seed: int, label: str | None) -> xr.Dataset:
+    own = list(cards.values())
+    n_students = len(own[0].sums)
+
+    def resample(start: int, stop: Bools) -> Floats:
+        rng, count = np.random.default_rng([seed, start]), min(_RESAMPLES_AT_ONCE, resamples - start)
+        drawn = [np.bincount(rng.integers(n_students, size=n_students), minlength=n_students) for _ in range(count)]
+        weights = np.ascontiguousarray(np.array(drawn, np.uint8).T)
+        return np.array([card.scores(weights) for card in own])
+
+    drawn = np.hstack(run_tasks(resample, range(0, resamples, _RESAMPLES_AT_ONCE), label, "batch"))
+    names = ("difference", "lower", "upper", "t", "df", "p_value")
+    values = np.full((len(names), len(own), len(own), len(METRICS)), np.nan)
+    for base, model in combinations(range(len(own)), 2):
+        values[0, model, base] = own[model].scores()[0] - own[base].scores()[0]
+        values[1:3, model, base] = pd.DataFrame(drawn[model] - drawn[base]).quantile(list(INTERVAL))
+        gaps = (own[model].by_student - own[base].by_student).T
+        values[3:, model, base, len(POOLED) :] = np.transpose([paired_test(gap) for gap in gaps])
+    coordinates = {"model": labels(cards), "baseline": labels(cards), "metric": labels(METRICS)}
+    return xr.Dataset({name: (list(coordinates), v) for name, v in zip(names, values, strict=True)}, coordinates)
+
+
+def paired_test(gaps: Floats) -> tuple[float, float, float]:
+    """The two-tailed t-test that paired differences have mean 0: t, df and p. NaNs are left out."""
+    gaps = gaps[~np.isnan(gaps)]
+    if len(gaps) < 2 or np.ptp(gaps) < 1e-12:
+        return np.nan, np.nan, np.nan
+    test = stats.ttest_1samp(gaps, 0)
+    return float(test.statistic), float(test.df), float(test.pvalue)
+
+
+def _by_templates(
+    log: Log, rows: Ints, each_row: bool, student: Ints, correct: Ints, predicted: Mapping[str, Floats]
+) -> xr.Dataset:
+    of_skill = template_counts(log)
+    count = pd.Series(of_skill[codes(log.frame, "skill")])
+    count = count if each_row else count.groupby(log.frame["response"].to_numpy()).max()
+    parts = {}
+    for templates, own in count.groupby(count.to_numpy()).indices.items():
+        numbers, students = pd.factorize(student[own])
+        cards = {name: Scorecard.of(numbers, correct[own], p[own], len(students)) for name, p in predicted.items()}
+        parts[templates] = _scores(cards).assign(skills=(of_skill == templates).sum(), answers=len(own))
+    return stack(parts, "templates").assign_coords(templates=list(parts))
+
+
+def _parameters(found: Mapping[str, list[Fold]], skills: list[str]) -> dict[str, xr.Dataset]:
+    tables = [
+        fold.parameters.assign(model=name) for name, own in found.items() for fold in own if fold.parameters is not None
+    ]
+    if not tables:
+        return {}
+    table = pd.concat(tables)
+    order = {"model": table["model"].unique(), "skill": skills, "parameter": table["parameter"].unique()}
+    means = table.groupby(list(order))[["mean"]].mean().to_xarray()
+    return {"parameters": means.reindex({name: labels(own) for name, own in order.items()})}

@@ -1,0 +1,68 @@
+"""The ways to name what `compare` should fit, read into one form and checked before any work."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.log import Log
+from knowtrace.inference.fitting import resolve, setting_names
+from knowtrace.models.bkt import BKT
+from knowtrace.models.catalogue import Model, as_model, default_models
+
+Given = str | Model | tuple[str | Model, str | Mapping[str, Any]]
+
+#: The other columns of a comparison's predictions.
+_TAKEN = {"student", "skill", "response", "correct", "fold"}
+
+
+class Entry(NamedTuple):
+    """A model, and the keywords of `fit` for it, `method` among them."""
+
+    model: Model
+    keywords: dict[str, Any]
+
+    @property
+    def gives_draws(self) -> bool:
+        return isinstance(self.model, BKT) and self.keywords["method"] in ("nuts", "svi")
+
+    @property
+    def is_quick(self) -> bool:
+        return isinstance(self.model, BKT) and not self.model.pooled and not self.gives_draws
+
+    def record(self) -> dict[str, Any]:
+        keywords = {name: value for name, value in self.keywords.items() if name != "checkpoint"}
+        return {"name": self.model.name, "options": asdict(self.model), **keywords}
+
+
+def read_entries(
+    log: Log, models: Sequence[Given] | Mapping[str, Given] | None, method: str | None, settings: Mapping[str, Any]
+) -> dict[str, Entry]:
+    models = [models] if isinstance(models, str | Model) else default_models(log) if models is None else models
+    entries = [
+        read_entry(log, given, method, settings)
+        for given in (models.values() if isinstance(models, Mapping) else models)
+    ]
+    if not entries:
+        raise DataError("A comparison needs at least one model.")
+    if unused := settings.keys() - {name for entry in entries for name in entry.keywords}:
+        raise DataError(f"None of these models and methods has the setting {listing(sorted(unused))}.")
+    if isinstance(models, Mapping):
+        names = [str(name) for name in models]
+    else:
+        titles = Counter(entry.model.title for entry in entries)
+        names = [own.title + f" by {keywords['method']}" * (titles[own.title] > 1) for own, keywords in entries]
+    if clashes := [name for name, count in Counter([*names, *_TAKEN]).items() if count > 1]:
+        raise DataError(f"The name {listing(clashes)} is taken twice. Pass a dict, with your own name for each model.")
+    return dict(zip(names, entries, strict=True))
+
+
+def read_entry(log: Log, given: Given, method: str | None, settings: Mapping[str, Any]) -> Entry:
+    named, extra = given if isinstance(given, tuple) else (given, {})
+    model, own = as_model(named), {"method": extra} if isinstance(extra, str) else dict(extra)
+    model.condition_of(log)
+    method, known = setting_names(model, own.pop("method", method))
+    keywords = {name: value for name, value in settings.items() if name in (*known, "backend")} | own
+    resolve(model, method, keywords.get("backend"), {name: keywords[name] for name in keywords.keys() - {"backend"}})
+    return Entry(model, {"method": method, **keywords})

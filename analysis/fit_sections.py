@@ -1,0 +1,148 @@
+"""The report's sections on the data, and on each fit with its diagnostics."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+import pandas as pd
+
+from knowtrace.analysis import plots
+from knowtrace.analysis.page import (
+    Block,
+    Heading,
+    Names,
+    Picture,
+    Section,
+    Table,
+    across,
+    counted,
+    formatted,
+    intervals,
+    pairs,
+    percent,
+    plain,
+    signed,
+    whole,
+)
+from knowtrace.inference.bkt_fit import BKTFit
+from knowtrace.inference.diagnosis import FLAGS, MEANINGLESS
+from knowtrace.inference.record import Fit
+from knowtrace.models.bkt import BKTST
+from knowtrace.models.networks import AUC_BUDGET, DTKT, FAILURE_THRESHOLD
+
+if TYPE_CHECKING:
+    from knowtrace.inference.network_fit import NetworkFit
+
+
+def data_section(data: Mapping[str, Any]) -> Section:
+    counts, dropped = pd.DataFrame([data["counts"]], pd.Index([data["source"]], name="source")), data["dropped"]
+    caption = (
+        "What was used."
+        + " A response with several skills has a row for each." * (counts["rows"] > counts["responses"]).item()
+    )
+    blocks: list[Block] = [Table("data", caption, counts, counts.map(whole))]
+    if dropped:
+        rows = pd.Series(dropped).rename_axis("reason").to_frame("rows")
+        blocks.append(Table("dropped", "Rows that were left out.", rows, rows.map(whole)))
+    else:
+        blocks.append("No row was left out.")
+    if data["columns"]:
+        blocks.append(
+            "Columns read: " + pairs((role, f'from "{name}"') for role, name in data["columns"].items()) + "."
+        )
+    return Section("The data", [*blocks, f"SHA-256 of the cleaned answers: {data['sha256']}"])
+
+
+def fit_section(fit: Fit) -> Section:
+    name = re.sub(r"\W+", "-", f"{fit.model.title} {fit.method}")
+    blocks = _skills(fit, name) if isinstance(fit, BKTFit) else _network(cast("NetworkFit", fit), name)
+    unit = getattr(fit.model, "questions", "skill")
+    flags = [Names(f"{flag}, on {counted(len(own), unit)}. {FLAGS[flag]}", own) for flag, own in fit.flagged().items()]
+    blocks += [Heading("Diagnostics"), *_sampling(fit), *(flags or ["No parameter is flagged."])]
+    if "data" in (record := fit.provenance):
+        priors = {
+            n: f"Beta{tuple(own)}" if isinstance(own, list) else f"Normal(0, {own})"
+            for n, own in record["priors"].items()
+        }
+        blocks.append(
+            f"Fitted on {record['backend']}, with {pairs({'seed': record['seed'], **record['settings']}.items())}. "
+            f"Priors: {pairs(priors.items()) or 'none'}. Versions: {pairs(record['versions'].items())}."
+        )
+    return Section(f"The {fit.model.title} fit, by {fit.method.upper() if 'data' in record else fit.method}", blocks)
+
+
+def _skills(fit: BKTFit, name: str) -> list[Block]:
+    summary, averages = fit.summary(), fit.averages()
+    meaningless = summary["flag"].str.contains(MEANINGLESS)
+    sizes = fit.diagnostics.drop_dims("parameter").to_dataframe().reindex(columns=["students", "answers"])
+    largest = sizes["answers"].fillna(0).nlargest(plots.MOST_ROWS).index
+    plotted = summary.assign(**summary[["mean", "lower", "upper"]].mask(meaningless))
+    caption = "Estimates" if fit.is_point else "Posterior means and 95% intervals"
+    caption += f" for the {len(largest)} skills with the most answers" * (len(largest) < len(sizes))
+    columns = {"mean": ("mean", plain), "sd": ("standard deviation", plain), "skills": ("skills that inform it", whole)}
+    blocks: list[Block] = [
+        Table(f"{name}-averages", "Over skills.", averages, formatted(averages, columns).T.rename_axis(columns=None)),
+        Picture(
+            f"{name}-parameters",
+            caption + ". Parameters that the data cannot inform are not drawn.",
+            plots.forest(plotted[plotted["skill"].isin(largest)]),
+        ),
+    ]
+    lacking = summary["skill"][meaningless & summary["parameter"].str.contains("same|different")]
+    if isinstance(fit.model, BKTST) and len(informed := summary[~summary["skill"].isin(lacking)]):
+        caption = "A point per skill, unadjusted. Above the dashed line, the rate is higher after the same template."
+        blocks.append(Picture(f"{name}-same-against-different", caption, plots.same_against_different(informed)))
+    if fit.model.pooled:
+        caption, table = "The population of skills, on the logit scale.", fit.population()
+        blocks.append(Table(f"{name}-population", caption, table, across(intervals(table, signed))))
+    table = summary.set_index(["skill", "parameter"])
+    cells = intervals(table, plain).str.replace(" (", "\n(") + "\n" + table["flag"].str.replace("; ", "\n")
+    shown = across(cells.str.strip())
+    shown = sizes.dropna(axis=1).map(whole).join(shown)
+    return [*blocks, Table(f"{name}-parameters", "Every skill's parameters and flags.", table, shown)]
+
+
+def _network(fit: "NetworkFit", name: str) -> list[Block]:
+    sweep, model, unit = fit.sweep(), fit.model, fit.model.questions
+    chosen = sweep.to_dict("index")[fit.alpha]
+    columns = {
+        "auc": ("validation AUC", plain),
+        "log_loss": ("validation log loss", plain),
+        "initial_failures": ("update failures, new student", percent),
+        "reached_failures": ("update failures, validation students", percent),
+    }
+    shown = formatted(sweep, columns).rename("{:g}".format)
+    return [
+        f"A memory network with {model.slots} slots, over {counted(len(fit.questions), unit)}. It keeps the weights "
+        f"of epoch {chosen['best_epoch']} of {chosen['epochs']}."
+        + f" Validation students chose alpha {fit.alpha:g}: the fewest update failures at an AUC cost of at most "
+        f"{AUC_BUDGET}."
+        * (len(sweep) > 1)
+        + f" The table is of the trained network; the second panel is with {model.write} only."
+        * (model.write != "both"),
+        Table(
+            f"{name}-validation",
+            f"An update fails when a right answer lowers the prediction for that same {unit} by more than "
+            f"{FAILURE_THRESHOLD}. The shares are of {unit}s, and of right answers. Validation students also decided "
+            "when to stop, so new students may score a little worse.",
+            sweep,
+            shown if isinstance(model, DTKT) else shown.set_axis(pd.Index([model.name], name="model")),
+        ),
+        Picture(
+            f"{name}-training",
+            f"Left: the dashed line marks the epoch that was kept. Right: two points per {unit}, for up to "
+            f"{plots.MOST_POINTS:,}. A right answer below the dashed line lowered the prediction.",
+            plots.network_training(fit.history(), chosen["best_epoch"], fit.summary()),
+        ),
+    ]
+
+
+def _sampling(fit: Fit) -> list[str]:
+    if "r_hat" not in (checks := fit.diagnostics):
+        return []
+    divergences = checks["divergences"].max() if getattr(fit.model, "pooled", False) else checks["divergences"].sum()
+    return [
+        f"The largest R-hat is {plain(checks['r_hat'].max().item())}, and the smallest bulk effective sample size "
+        f"{whole(checks['ess_bulk'].min().item())}. Skills resampled: {(checks['retries'] > 0).sum().item()}. "
+        f"Divergences left: {divergences.item()}."
+    ]

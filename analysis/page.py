@@ -1,0 +1,96 @@
+"""The parts that a report is made of, and how their numbers read. The template escapes all text."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+#: A longer table is folded away until the reader opens it.
+_LONGEST_OPEN = 16
+_MOST_NAMES = 40
+
+
+class Table(NamedTuple):
+    """`data` is written to `<name>.csv` with its index, and `shown` is the same as text."""
+
+    name: str
+    caption: str
+    data: pd.DataFrame
+    shown: pd.DataFrame
+
+    @property
+    def folded(self) -> bool:
+        return len(self.shown) > _LONGEST_OPEN
+
+
+class Picture(NamedTuple):
+    """Written to `<name>.svg`."""
+
+    name: str
+    caption: str
+    figure: Figure
+
+
+class Names(NamedTuple):
+    """A sentence, followed by the first of a list of the user's labels."""
+
+    text: str
+    names: list[str]
+
+    @property
+    def shown(self) -> list[str]:
+        return self.names[:_MOST_NAMES]
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+Block = str | Heading | Names | Table | Picture
+
+
+class Section(NamedTuple):
+    title: str
+    blocks: list[Block]
+
+
+def number(spec: str) -> Callable[[Any], str]:
+    """A formatter that shows a missing value as a dash."""
+    return lambda value: "\N{EN DASH}" if pd.isna(value) else format(value, spec).replace("-", "\N{MINUS SIGN}")
+
+
+plain, signed, whole, percent = number("z.3f"), number("+z.3f"), number(",.0f"), number(".1%")
+
+
+def p_value(value: float) -> str:
+    return "< 0.0001" if value < 1e-4 else number(".4f")(value)
+
+
+def interval(row: Any, show: Callable[[Any], str] = signed, centre: str = "mean") -> str:
+    """`+0.100 (+0.050 to +0.150)`, or the first alone where there is no interval."""
+    return show(row[centre]) + ("" if pd.isna(row["lower"]) else f" ({show(row['lower'])} to {show(row['upper'])})")
+
+
+def intervals(table: pd.DataFrame, show: Callable[[Any], str] = signed, centre: str = "mean") -> "pd.Series[str]":
+    return pd.Series([interval(row, show, centre) for row in table.to_dict("records")], table.index)
+
+
+def across(cells: "pd.Series[str]") -> pd.DataFrame:
+    """The last level of the index as columns. Unlike `unstack`, this keeps the order of rows and columns."""
+    rows, columns = cells.index.droplevel(-1).unique(), cells.index.get_level_values(-1).unique()
+    return cells.unstack().reindex(index=rows, columns=columns).fillna(plain(np.nan)).rename_axis(columns=None)
+
+
+def formatted(table: pd.DataFrame, columns: Mapping[str, tuple[str, Callable[[Any], str]]]) -> pd.DataFrame:
+    """Those of the columns that the table has, each under its heading and by its formatter."""
+    return pd.DataFrame({title: table[name].map(show) for name, (title, show) in columns.items() if name in table})
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def pairs(items: Iterable[tuple[str, Any]]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in items)

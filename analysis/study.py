@@ -1,0 +1,54 @@
+"""`analyse`: all that the report shows, from one call."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from knowtrace.analysis.comparing import compare
+from knowtrace.analysis.results import Result
+from knowtrace.analysis.shifts import shifts
+from knowtrace.datasets.log import Log, require_log
+from knowtrace.inference.bkt_fit import BKTFit
+from knowtrace.inference.fitting import fit
+from knowtrace.inference.record import Fit
+from knowtrace.models.bkt import BKTST
+from knowtrace.models.catalogue import default_models
+from knowtrace.models.history import comparable_skills
+
+_FOLDS = 5
+
+
+def analyse(log: Log, *, seed: int = 0, progress: bool = True, **options: Any) -> list[Fit | Result]:
+    """Fit BKT, and BKT-ST where there are templates; compare them; and estimate the shifts.
+
+    `options` are keywords of `fit`, such as `method=`. Pass the result to `write_report`.
+
+    >>> import knowtrace as kt
+    >>> [type(result).__name__ for result in analyse(kt.simulate(students=40, skills=2), method="em")]
+    ['BKTFit', 'BKTFit', 'Comparison', 'Shifts']
+    """
+    require_log(log)
+    fits = [fit(log, name, seed=seed, progress=progress, **options) for name in default_models(log)]
+    return [*fits, *follow_up(log, fits, seed, progress)]
+
+
+def follow_up(log: Log, fits: Iterable[Fit], seed: int, progress: bool) -> list[Result]:
+    """The analyses that suit some fits of a log. Point fits are followed by point estimates."""
+    family = [own for own in fits if isinstance(own, BKTFit)]
+    results: list[Result] = []
+    if family and len(log.students) >= _FOLDS:
+        entries = [(own.model, _point_method(own)) for own in family]
+        results.append(compare(log, entries, folds=_FOLDS, posteriors=family, seed=seed, progress=progress))
+    for own in family:
+        if isinstance(own.model, BKTST) and comparable_skills(log):
+            keywords: dict[str, Any] = {"method": "map" if own.is_point else "nuts", "forgetting": own.model.forgetting}
+            keywords |= {"backend": own.provenance["backend"]} if own.method == "nuts" else {}
+            return [*results, shifts(log, fits=family, seed=seed, progress=progress, **keywords)]
+    return results
+
+
+def _point_method(fitted: BKTFit) -> dict[str, Any]:
+    """How to cross-validate a fit: as it was fitted, or by its mode, since five more posteriors would take long."""
+    if fitted.is_point:
+        return {"method": fitted.method, **fitted.provenance["settings"]}
+    has_mode = fitted.model.pooled or (fitted.model.prior_shapes >= 1).all()
+    return {"method": "map" if has_mode else "em"}

@@ -1,0 +1,33 @@
+"""Hawkins and Heffernan's Tables 1 and 2 by their own protocol, with first attempts apart and a placebo beside them.
+
+Usage: paper_replication.py [LOG]
+"""
+
+import pandas as pd
+from inputs import log_in_arguments
+
+import knowtrace as kt
+from knowtrace.analysis.comparing import paired_test, paper_subset
+from knowtrace.models.history import comparable_skills, shuffle_templates
+
+
+def main() -> None:
+    log = log_in_arguments()
+    found = kt.compare(log, ["bkt", "bkt-st", kt.BKT(first_apart=True), kt.BKTST(first_apart=True)], protocol="paper")
+    used = paper_subset(log)
+    print(f"{used}\n\n{found.table[['mae_student', 'rmse_student', 'auc_student', 'auc']].round(4)}\n")
+    print(found.differences.loc["bkt-st"].loc["bkt"].dropna().round(4), end="\n\n")
+
+    placebo = kt.compare(shuffle_templates(log, 0), {"placebo": "bkt-st"}, protocol="paper")
+    values, skills = pd.concat([found.parameters, placebo.parameters])["mean"], comparable_skills(used)
+    rows = {}
+    for model in ("bkt-st", "bkt-st, first apart", "placebo"):
+        for rate in ("guess", "slip"):
+            different, same = (values[model].xs(f"{rate}[{own}]", level=1)[skills] for own in ("different", "same"))
+            rows[model, rate] = (different.mean(), same.mean(), *paired_test((same - different).to_numpy()))
+    table = pd.DataFrame(rows, ["different", "same", "t", "df", "p_value"]).T
+    print(f"Means over the {len(skills)} skills with several templates:\n{table.round(4)}")
+
+
+if __name__ == "__main__":
+    main()
