@@ -4,6 +4,7 @@ from knowtrace.analysis import comparison_plots as plots
 from knowtrace.analysis.comparison import Comparison
 from knowtrace.analysis.leave_one_out import MAX_PARETO_K
 from knowtrace.analysis.page import (
+    VALUES,
     Block,
     Heading,
     Picture,
@@ -60,7 +61,7 @@ def cross_validation(comparison: Comparison) -> list[Block]:
         shown = formatted(split, {"skills": ("skills", whole), "answers": ("answers", whole), **each})
         blocks += [
             Picture("paper-figure-4", caption, plots.scores_by_templates(split)),
-            Table("paper-figure-4", "The figure's values.", split, shown),
+            Table("paper-figure-4", f"{VALUES}.", split, shown),
         ]
     return blocks
 
@@ -75,7 +76,7 @@ def further_scores(comparison: Comparison) -> list[Block]:
             "Held-out predictions in ten bins. Larger points hold more answers.",
             plots.calibration(curve),
         ),
-        Table("calibration", "The figure's values.", curve, formatted(curve, columns)),
+        Table("calibration", f"{VALUES}.", curve, formatted(curve, columns)),
     ]
     if len(loo := comparison.loo):
         tenths = number(",.1f")

@@ -25,7 +25,7 @@ def of_shifts(shifts: Shifts) -> Iterator[str]:
         yield f"The {fit} fit failed its convergence checks, so do not rely on what follows from it."
     adjusted = estimates.loc["adjusted"].to_dict("index")
     yield (
-        " ".join(_effect(_EFFECTS[name], adjusted[name], shifts.is_point) for name in _EFFECTS)
+        " ".join(_effect(name, adjusted[name], shifts.is_point) for name in _EFFECTS)
         + f" These are means over {counted(n_skills, 'skill')}, with first attempts apart and template difficulty"
         + " controlled."
         + " They are point estimates, which cannot tell an effect from noise: fit by NUTS for that." * shifts.is_point
@@ -33,7 +33,7 @@ def of_shifts(shifts: Shifts) -> Iterator[str]:
     if n_skills > 1 and not shifts.is_point:
         each = shifts.skills.xs("correct", level="quantity")
         up, down = (each["lower"] > 0).sum(), (each["upper"] < 0).sum()
-        yield f"A repeat clearly helps in {up:,} of those skills, and clearly harms in {down:,}."
+        yield f"A repeat clearly helps in {up or 'none'} of those skills, and clearly harms in {down or 'none'}."
     paper = next(name for name in estimates.index.unique("estimate") if name.startswith("unadjusted"))
     yield f"The paper's analysis, which makes neither adjustment, gives {_both(estimates.loc[paper])}."
     if "placebo, adjusted" in estimates.index:
@@ -95,14 +95,14 @@ def of_fit(fit: Fit) -> Iterator[str]:
         yield f"In {fit.model.title}, a first right answer lowers the prediction for {counted(len(failures), unit)}."
 
 
-def _effect(noun: str, row: Mapping[Any, Any], is_point: bool) -> str:
+def _effect(name: str, row: Mapping[Any, Any], is_point: bool) -> str:
+    subject, noun = "A repeated template" if name == "guess" else "It", _EFFECTS[name]
     if is_point:
-        return f"A repeated template changes {noun} by an estimated {signed(row['mean'])}."
-    ends = f"95% interval {signed(row['lower'])} to {signed(row['upper'])}"
+        return f"{subject} changes {noun} by an estimated {signed(row['mean'])}."
     if is_clear(row):
-        verb = "raises" if row["mean"] > 0 else "lowers"
-        return f"A repeated template {verb} {noun} by {plain(abs(row['mean']))} ({ends})."
-    return f"There is no evidence that a repeated template changes {noun}: the shift is {signed(row['mean'])} ({ends})."
+        verb, (least, most) = "raises" if row["mean"] > 0 else "lowers", sorted(map(abs, (row["lower"], row["upper"])))
+        return f"{subject} {verb} {noun} by {plain(abs(row['mean']))} (95% interval {plain(least)} to {plain(most)})."
+    return f"There is no evidence that {subject.lower()} changes {noun}: the shift is {interval(row)}."
 
 
 def _both(rows: Any) -> str:

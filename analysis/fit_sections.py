@@ -81,7 +81,12 @@ def _skills(fit: BKTFit, name: str) -> list[Block]:
     caption += f" for the {len(largest)} skills with the most answers" * (len(largest) < len(sizes))
     columns = {"mean": ("mean", plain), "sd": ("standard deviation", plain), "skills": ("skills that inform it", whole)}
     blocks: list[Block] = [
-        Table(f"{name}-averages", "Over skills.", averages, formatted(averages, columns).T.rename_axis(columns=None)),
+        Table(
+            f"{name}-averages",
+            "Over skills.",
+            averages,
+            formatted(averages, columns).T.rename_axis(index="", columns=None),
+        ),
         Picture(
             f"{name}-parameters",
             caption + ". Parameters that the data cannot inform are not drawn.",

@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 
 #: A longer table is folded away until the reader opens it.
 _LONGEST_OPEN = 16
+#: So is one that only repeats the figure above it.
+VALUES = "The figure's values"
 _MOST_NAMES = 40
 
 
@@ -22,7 +24,7 @@ class Table(NamedTuple):
 
     @property
     def folded(self) -> bool:
-        return len(self.shown) > _LONGEST_OPEN
+        return len(self.shown) > _LONGEST_OPEN or self.caption.startswith(VALUES)
 
 
 class Picture(NamedTuple):

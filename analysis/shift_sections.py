@@ -5,6 +5,7 @@ import pandas as pd
 from knowtrace.analysis import shift_plots as plots
 from knowtrace.analysis.leave_one_out import MAX_PARETO_K
 from knowtrace.analysis.page import (
+    VALUES,
     Block,
     Heading,
     Names,
@@ -82,9 +83,7 @@ def as_in_the_paper(shifts: Shifts) -> list[Block]:
             "The paper's Figure 5: mean guess and slip by EM, against the number of templates in the skill.",
             plots.rates_by_templates(by_count),
         ),
-        Table(
-            "paper-figure-5", "The figure's values.", by_count, by_count.map(plain).assign(skills=by_count["skills"])
-        ),
+        Table("paper-figure-5", f"{VALUES}.", by_count, by_count.map(plain).assign(skills=by_count["skills"])),
     ]
 
 
@@ -115,12 +114,12 @@ def checks(shifts: Shifts) -> Section:
         "The unadjusted rows are the paper's model by each method. A placebo shuffles the order of each student's "
         "templates within a skill, so what it finds does not need the real order.",
         Picture("estimates", "The mean shift, by every route.", plots.estimates(estimates)),
-        _spread_out("estimates", "The figure's values.", estimates),
+        _spread_out("estimates", f"{VALUES}.", estimates),
     ]
     if len(other := shifts.sensitivity):
         caption = f"The shift under other priors, by reweighting. Ignore any with k over {MAX_PARETO_K}."
         block = _spread_out("priors", caption, other)
-        block.shown["Pareto k"] = other["pareto_k"].groupby("prior").first().map(number(".2f"))
+        block.shown["Pareto k"] = other["pareto_k"].groupby("prior").first().map(number("z.2f"))
         blocks += [Heading("Priors"), block]
     if len(curves := shifts.learning_curves):
         blocks += [
@@ -129,11 +128,11 @@ def checks(shifts: Shifts) -> Section:
             "finish leave the curve, so it can fall even while everyone learns.",
             Picture(
                 "replicates",
-                "The share of right answers: black in the log, and in colour the middle 95% of each model's replicates.",
+                "The share of right answers: black in the log, and in colour 95% of each model's replicates.",
                 plots.replicates(curves, shifts.accuracy),
             ),
-            _replicated("accuracy", "Right answers by condition.", shifts.accuracy),
-            _replicated("learning-curves", "Right answers by attempt.", curves),
+            _replicated("accuracy", f"{VALUES}, by condition.", shifts.accuracy),
+            _replicated("learning-curves", f"{VALUES}, by attempt.", curves),
         ]
     columns = {
         "sound": ("passed", lambda value: "yes" if value else "NO"),

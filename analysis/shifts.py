@@ -23,8 +23,7 @@ from knowtrace.inference.settings import Mode, Nuts
 from knowtrace.models.bkt import BKTST
 from knowtrace.models.history import REACH, SHIFTED, comparable_skills, shuffle_templates, template_counts
 
-#: These chains start in coordinates that suit them, so they need less warm-up than a single skill's.
-_SAMPLING = {"draws": 750, "warmup": 200}
+#: For the placebo and the model of decay, unless the user says otherwise.
 _SIDE_SAMPLING: dict[str, Any] = {"chains": 2, "draws": 1000}
 
 
@@ -82,8 +81,7 @@ def shifts(
     """
     BKTST().condition_of(log)
     require_count("seed", seed, least=0)
-    defaults = _SAMPLING if method == "nuts" else {}
-    method, backend, chosen = resolve(BKTST(pooled=True), method, backend, defaults | settings)
+    method, backend, chosen = resolve(BKTST(pooled=True), method, backend, settings)
     assert isinstance(chosen, Mode | Nuts)
     if not (skills := comparable_skills(log)):
         raise DataError("No skill can show a shift. That takes a template that repeats, and another that follows it.")

@@ -1,6 +1,7 @@
 """Simulated skill-builders that tempt an analysis to find a shift. They share no code with knowtrace's models.
 
-First attempts are easier. Templates differ in difficulty, and the easy ones come more often, so they repeat more.
+First attempts are easier. Templates differ in difficulty, and the hard ones come more often, so they repeat more.
+Both make a repeat look harmful.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ def confounded_table(shift: float, seed: int, students: int = 300, skills: int =
     for skill in range(skills):
         initial, learn, guess, slip = rng.uniform([0.3, 0.1, 0.15, 0.22], [0.7, 0.3, 0.3, 0.32])
         ease = rng.uniform(-0.6, 0.6, templates)
-        frequency = softmax(1.5 * ease)
+        frequency = softmax(-2 * ease)
         for student in range(students):
             known, last, streak = rng.random() < initial, None, 0
             for template in rng.choice(templates, 20, p=frequency):

@@ -10,6 +10,8 @@ import knowtrace as kt
 from knowtrace.analysis.comparing import paired_test, paper_subset
 from knowtrace.models.history import comparable_skills, shuffle_templates
 
+SHUFFLES = 10
+
 
 def main() -> None:
     log = log_in_arguments()
@@ -18,8 +20,11 @@ def main() -> None:
     print(f"{used}\n\n{found.table[['mae_student', 'rmse_student', 'auc_student', 'auc']].round(4)}\n")
     print(found.differences.loc["bkt-st"].loc["bkt"].dropna().round(4), end="\n\n")
 
-    placebo = kt.compare(shuffle_templates(log, 0), {"placebo": "bkt-st"}, protocol="paper")
-    values, skills = pd.concat([found.parameters, placebo.parameters])["mean"], comparable_skills(used)
+    shuffles = [
+        kt.compare(shuffle_templates(log, seed), {"placebo": "bkt-st"}, protocol="paper") for seed in range(SHUFFLES)
+    ]
+    placebo = sum(own.parameters for own in shuffles) / SHUFFLES
+    values, skills = pd.concat([found.parameters, placebo])["mean"], comparable_skills(used)
     rows = {}
     for model in ("bkt-st", "bkt-st, first apart", "placebo"):
         for rate in ("guess", "slip"):

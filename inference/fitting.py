@@ -16,7 +16,7 @@ from knowtrace.inference.estimate import Estimate
 from knowtrace.inference.labelling import label_draws, label_statistics
 from knowtrace.inference.loading import assemble
 from knowtrace.inference.record import Fit
-from knowtrace.inference.settings import Em, Mode, Nuts, Search, Svi, Training
+from knowtrace.inference.settings import Em, Mode, Nuts, PooledNuts, Search, Svi, Training
 from knowtrace.models.bkt import BKT
 from knowtrace.models.catalogue import Model, as_model
 from knowtrace.models.networks import DKVMN
@@ -43,7 +43,10 @@ _BKT_METHODS = {
     "map": Method(Search, {"numba": ()}),
     "svi": Method(Svi, _OPTAX),
 }
-_POOLED_METHODS = {"nuts": _BKT_METHODS["nuts"], "map": Method(Mode, {"numba": ("scipy",)})}
+_POOLED_METHODS = {
+    "nuts": Method(PooledNuts, _BKT_METHODS["nuts"].backends),
+    "map": Method(Mode, {"numba": ("scipy",)}),
+}
 _NETWORK_METHODS = {"map": Method(Training, _OPTAX), "svi": Method(Training, _OPTAX)}
 
 

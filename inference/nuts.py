@@ -80,7 +80,7 @@ def sample_with_retries(
             rng.integers(2**32, size=starts.shape[:2], dtype=np.uint32),
             warmup=settings.warmup * (retry + 1),
             steps=settings.draws * thin,
-            target_accept=1 - (1 - settings.target_accept) / _GROWTH**retry,
+            target_accept=1 - (1 - settings.target_accept) / _GROWTH ** min(retry, 2),
         )
         chains = sampler(run, f"{label}, resampling" if label and retry else label)
         positions = chains.positions[:, :, thin - 1 :: thin]

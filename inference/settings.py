@@ -62,7 +62,7 @@ class Nuts:
     draws: int = 1000
     warmup: int = 400
     target_accept: float = 0.9
-    retries: int = 2
+    retries: int = 3
 
     def __post_init__(self) -> None:
         require_count("chains", self.chains, least=2)
@@ -71,6 +71,15 @@ class Nuts:
         require_count("retries", self.retries, least=0)
         if not 0 < self.target_accept < 1:
             raise DataError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
+
+
+@dataclass(frozen=True)
+class PooledNuts(Nuts):
+    """A pooled model's chains start in coordinates that suit them, and a retry is of all skills at once."""
+
+    draws: int = 750
+    warmup: int = 200
+    retries: int = 2
 
 
 @dataclass(frozen=True)

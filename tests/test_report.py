@@ -1,36 +1,91 @@
 import re
+import shutil
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from oracles import table_of
+from playwright.sync_api import sync_playwright
 
 import knowtrace as kt
-from knowtrace.analysis import plots
-from knowtrace.analysis.shifts import mean_shifts
+from knowtrace.analysis import findings, plots
+from knowtrace.cli import main
+
+NAMES = ["<script>alert(1)</script>", "=1+1", "$x_1$", "分数 {{ 1 }}"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """What `knowtrace report` makes of a log with awkward skill names, by way of `fit`."""
+    folder = tmp_path_factory.mktemp("report")
+    table = kt.simulate(students=60, skills=4).frame[["student", "skill", "correct", "template"]]
+    table.assign(skill=table["skill"].cat.rename_categories(NAMES)).to_csv(folder / "log.csv", index=False)
+    assert main(["report", str(folder / "log.csv"), "--out", str(folder)]) == 0
+    return folder
 
 
 @pytest.fixture
 def page_of(tmp_path):
-    def write(fits):
-        kt.write_report(fits, tmp_path / "report.html")
+    def write(results):
+        kt.write_report(results, tmp_path / "report.html")
         return (tmp_path / "report.html").read_text(encoding="utf-8")
 
     return write
 
 
-def test_the_page_states_the_posterior_shift_and_needs_no_other_file(page_of, small_posterior):
-    slip = small_posterior.posterior["slip"].to_numpy()
-    shift = (slip[..., 1] - slip[..., 0]).mean(axis=-1)
-    lower, upper = np.quantile(shift, [0.025, 0.975])
-    page = page_of(small_posterior)
-    assert f"a shift of {shift.mean():+.3f} (95% interval {lower:+.3f} to {upper:+.3f})" in page
-    assert page.count("<svg") == 2
-    assert not re.search(r'(src|href)="[^#]', page)
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_a_browser_shows_names_as_text_with_no_request_and_no_error(folder, tmp_path):
+    alone = shutil.copy(folder / "report.html", tmp_path)
+    with sync_playwright() as driver:
+        page, requests, problems = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda problem: problems.append(problem))
+        page.goto(f"file://{alone}", wait_until="networkidle")
+        assert (requests, problems) == ([f"file://{alone}"], [])
+        assert page.locator("script").count() == 0
+        assert set(NAMES) <= set(page.locator("svg text").all_text_contents())
+        assert set(NAMES) <= set(page.locator("tbody th").all_text_contents())
+        assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
 
 
-def test_a_point_fit_has_no_interval_on_its_shift(small_log):
-    assert mean_shifts(kt.fit(small_log, "bkt-st", method="map"))[["lower", "upper"]].isna().all().all()
+def test_every_table_and_figure_has_its_file(folder):
+    page, files = (folder / "report.html").read_text("utf-8"), folder / "report-files"
+    assert page.count("<table") == len(list(files.glob("*.csv"))) - 1
+    assert page.count("<svg") == len([ElementTree.parse(file) for file in files.glob("*.svg")])
+    assert set(re.findall("<code>(.*?)</code>", page)) == set(pd.read_csv(files / "index.csv")["file"])
+    assert {f"paper-{name}" for name in ("table-1", "table-2", "figure-4", "figure-5")} <= {
+        f.stem for f in files.iterdir()
+    }
+    assert set(pd.read_csv(files / "shifts-by-skill.csv")["skill"]) == {"'=1+1", *NAMES} - {"=1+1"}
+
+
+def test_the_opening_states_the_saved_posterior(folder):
+    slip = kt.load(folder / "shifts.nc").posterior["shift"].sel(quantity="slip").mean("skill")
+    least, most = np.quantile(-slip, [0.025, 0.975])
+    stated = f"lowers slipping by {-slip.mean().item():.3f} (95% interval {least:.3f} to {most:.3f})"
+    assert stated in (folder / "report.html").read_text("utf-8")
+
+
+def test_the_report_rebuilds_without_the_log_or_a_fit(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("knowtrace.models.skills.Skills.from_log", None)
+    assert main(["report", str(folder), "--out", str(tmp_path)]) == 0
+    assert (tmp_path / "report.html").read_bytes() == (folder / "report.html").read_bytes()
+
+
+def test_a_new_report_removes_only_its_own_outdated_files(page_of, small_log, tmp_path):
+    page_of(kt.fit(small_log, "bkt", method="em"))
+    (tmp_path / "report-files/mine.csv").write_text("kept")
+    page_of(kt.fit(small_log, "bkt", method="map"))
+    names = {file.name for file in (tmp_path / "report-files").iterdir()}
+    assert {"mine.csv", "bkt-map-averages.csv"} <= names
+    assert "bkt-em-averages.csv" not in names
+
+
+def test_results_of_two_logs_are_not_mixed(page_of, folder, small_posterior):
+    with pytest.raises(kt.DataError, match="from several"):
+        page_of([kt.load(folder / "shifts.nc"), small_posterior])
 
 
 def test_the_scatter_puts_same_above_different(small_posterior):
@@ -38,23 +93,22 @@ def test_the_scatter_puts_same_above_different(small_posterior):
     np.testing.assert_allclose(points, small_posterior.posterior["guess"].mean(["chain", "draw"]))
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_users_text_stays_text(page_of, small_log):
-    table = small_log.frame[["student", "skill", "correct", "template"]].copy()
-    table["skill"] = table["skill"].cat.rename_categories(["<script>x</script>", r"$\frac{$ 5", "分数 {{ 1 }}"])
-    page = page_of(kt.fit(kt.read_log(table), "bkt-st", method="em"))
-    assert "<script" not in page
-    for shown in ("&lt;script&gt;x&lt;/script&gt;", r"$\frac{$ 5", "分数 {{ 1 }}"):
-        assert f">{shown}</text>" in page
-        assert f"<bdi>{shown}</bdi>" in page
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_better_model_is_named_whatever_their_order(order):
+    (line,) = findings.of_comparison(kt.compare(kt.example_log(), ["bkt", "bkt-st"][::order], method="em"))
+    assert re.search(
+        r"bkt-st predicts best .* log loss \N{MINUS SIGN}0.010\d \(\N{MINUS SIGN}0.01\d+ to \N{MINUS SIGN}0.00", line
+    )
 
 
 @pytest.mark.parametrize(
-    ("templates", "model", "sentence"),
-    [(0, "bkt", "has no templates"), (1, "bkt-st", "No skill can show it"), (3, "bkt", "BKT-ST was not fitted")],
+    ("students", "templates", "sentence"),
+    [(30, 0, "has no templates"), (30, 1, "was not estimated"), (1, 3, "cannot tell an effect from noise")],
 )
-def test_a_log_that_cannot_show_a_shift_says_why(page_of, templates, model, sentence):
-    assert sentence in page_of(kt.fit(kt.simulate(students=30, skills=2, templates=templates), model, method="em"))
+def test_a_log_that_can_show_little_says_so(page_of, students, templates, sentence):
+    page = page_of(kt.analyse(kt.simulate(students=students, skills=2, templates=templates), method="em"))
+    assert sentence in page
+    assert not re.search(r"\bnan\b", re.sub(r"<svg.*?</svg>", "", page, flags=re.DOTALL))
 
 
 def test_many_given_skills_are_all_in_the_table(page_of):

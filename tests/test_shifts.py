@@ -1,0 +1,150 @@
+import numpy as np
+import pandas as pd
+import pytest
+from confounded import confounded_table
+from hypothesis import given
+from hypothesis import strategies as st
+
+import knowtrace as kt
+from knowtrace.analysis import findings
+from knowtrace.analysis.adjustment import Adjustment
+from knowtrace.analysis.checks import prior_sensitivity
+from knowtrace.cli import main
+from knowtrace.inference.settings import PooledNuts
+from knowtrace.models import history
+
+
+@pytest.fixture(scope="module")
+def real_effect():
+    table = confounded_table(0.1, seed=0, students=500, skills=3)
+    lonely = confounded_table(0.1, seed=1, students=30, skills=1, templates=1).assign(skill="one template")
+    return kt.shifts(kt.read_log(pd.concat([table, lonely], ignore_index=True)))
+
+
+def covers(table, truth):
+    return ((table["lower"] <= truth) & (truth <= table["upper"])).tolist()
+
+
+def test_confounds_fool_the_papers_shift_and_not_the_adjusted_one():
+    adjusted, fooled = [], 0
+    for seed in range(4):
+        log = kt.read_log(confounded_table(0, seed, students=500, skills=3))
+        found = kt.shifts(log, checks=False, fits=[kt.fit(log, "bkt-st", draws=300, retries=0)], draws=400)
+        adjusted += covers(found.population, 0)
+        fooled += not all(covers(found.estimates.loc["unadjusted, nuts"], 0))
+        if all(adjusted[-2:]):
+            assert "There is no evidence that a repeated template changes" in next(findings.of_shifts(found))
+    assert sum(adjusted) >= 7
+    assert fooled >= 2
+
+
+def test_a_real_shift_is_found_and_its_placebo_is_not(real_effect):
+    assert real_effect.population.index.tolist() == ["guess", "slip"]
+    assert covers(real_effect.estimates.loc["adjusted"], [0.1, -0.1, 0.1]) == [True] * 3
+    assert real_effect.population["p_negative"]["slip"] > 0.99
+    assert real_effect.estimates["mean"]["placebo, adjusted", "correct"] == pytest.approx(0, abs=0.03)
+    assert real_effect.left_out == ["one template"]
+    assert real_effect.convergence["sound"].all()
+    assert "lowers slipping by 0." in next(findings.of_shifts(real_effect))
+
+
+def test_an_effect_of_the_last_attempt_alone_has_no_tail(real_effect):
+    assert covers(real_effect.decay.xs("correct", level=1), [0.1, 0, 0]) == [True] * 3
+    assert covers(real_effect.switching.xs("correct", level=1), -0.1) == [True] * 3
+
+
+def test_a_tail_and_a_dearer_switch_are_recovered():
+    rng, rows = np.random.default_rng(0), []
+    for student in range(2500):
+        known, seen = rng.random() < 0.5, [None] * 3
+        for template in rng.integers(3, size=10):
+            gain = 0.2 if template == seen[-1] else 0.1 if template == seen[-2] else 0
+            gain -= 0.1 * (template != seen[-1] == seen[-2] is not None)
+            rows.append((student, "s", template, rng.random() < (0.7 if known else 0.2) + gain))
+            seen.append(template)
+    log = kt.read_log(pd.DataFrame(rows, columns=["student", "skill", "template", "correct"]))
+    found = kt.shifts(log, method="map")
+    np.testing.assert_allclose(found.decay["mean"].xs("correct", level=1), [0.2, 0.1, 0], atol=0.025)
+    np.testing.assert_allclose(found.switching["mean"].xs("correct", level=1), [-0.2, -0.3, -0.3], atol=0.035)
+    assert found.population[["lower", "upper", "p_positive"]].isna().all(axis=None)
+
+
+def test_replicates_of_the_true_model_follow_the_stop_rule(real_effect):
+    curve, accuracy = real_effect.learning_curves.loc["adjusted"], real_effect.accuracy.loc["adjusted"]
+    assert np.mean(covers(curve, curve["observed"])) > 0.8
+    assert covers(accuracy, accuracy["observed"]) == [True] * 3
+    assert not covers(real_effect.accuracy.loc["bkt-st"], accuracy["observed"])[0]
+
+
+def test_reweighting_to_another_prior_equals_refitting_under_it(monkeypatch):
+    log = kt.read_log(confounded_table(0.15, seed=3, students=40, skills=2))
+
+    def fitted():
+        fit = Adjustment.fit(log, False, False, PooledNuts(draws=1500, retries=0), "pymc", 0, None)
+        return fit.found, (fit.rates_given({"condition": "same"}) - fit.rates_given({"condition": "different"})).mean(
+            "skill"
+        )
+
+    means, terms = prior_sensitivity(*fitted())["mean"].sel(quantity="slip"), history.model_terms
+    halved = [
+        term._replace(mean=(0, 0.5)) if term.column == "same" else term for term in terms(kt.BKTST(first_apart=True))
+    ]
+    monkeypatch.setattr(history, "model_terms", lambda model: halved)
+    refitted = fitted()[1].sel(quantity="slip").mean()
+    assert (
+        abs(means.sel(prior="shifts half as large") - refitted)
+        < 0.004
+        < 0.01
+        < abs(means.sel(prior="default") - refitted)
+    )
+
+
+def test_the_history_of_a_sequence_with_a_blank():
+    table = pd.DataFrame({"student": 1, "skill": "s", "template": [*"AAABCA", None, *"AB"], "correct": 1})
+    found = history.template_history(kt.read_log(table))
+    assert " ".join(found["condition"]) == "first same same different different different unknown unknown different"
+    assert found["back"].tolist() == [0, 1, 1, 0, 0, 3, 0, 0, 0]
+    assert found["run"].tolist() == [0, 1, 2, 3, 1, 1, 0, 0, 1]
+
+
+@given(st.integers(0, 10**6))
+def test_a_shuffle_keeps_each_sequences_templates_and_all_answers(small_log, seed):
+    shuffled, keys = history.shuffle_templates(small_log, seed).frame, ["student", "skill", "template"]
+    assert shuffled.groupby(keys).size().equals(small_log.frame.groupby(keys).size())
+    assert shuffled["correct"].equals(small_log.frame["correct"])
+    assert not shuffled["same_template"].equals(small_log.frame["same_template"])
+
+
+def test_first_attempts_apart_are_recovered():
+    truth = {
+        "initial": 0.4,
+        "learn": 0.2,
+        "guess[later]": 0.15,
+        "guess[first]": 0.4,
+        "slip[later]": 0.2,
+        "slip[first]": 0.1,
+    }
+    log = kt.simulate(pd.DataFrame({"skill": "s", "parameter": list(truth), "mean": truth.values()}), students=20_000)
+    found = kt.fit(log, kt.BKT(first_apart=True), method="em").summary()
+    np.testing.assert_allclose(found["mean"], list(truth.values()), atol=0.03)
+
+
+def test_saved_shifts_open_whole(real_effect, tmp_path):
+    real_effect.save(tmp_path / "shifts.nc")
+    loaded = kt.load(tmp_path / "shifts.nc")
+    assert loaded.provenance == real_effect.provenance
+    assert all(loaded.groups[name].equals(group) for name, group in real_effect.groups.items())
+    for name, results in {"fresh": real_effect, "loaded": loaded}.items():
+        kt.write_report(results, tmp_path / name / "report.html")
+    assert (tmp_path / "fresh/report.html").read_bytes() == (tmp_path / "loaded/report.html").read_bytes()
+
+
+def test_the_command_writes_each_skills_shifts(tmp_path):
+    assert main(["shifts", "--method", "map", "--no-checks", "--out", str(tmp_path)]) == 0
+    assert len(pd.read_csv(tmp_path / "shifts.csv")) == 18
+
+
+@pytest.mark.parametrize(("templates", "message"), [(0, "needs templates"), (1, "No skill can show")])
+def test_a_log_that_cannot_show_a_shift_is_refused(templates, message):
+    with pytest.raises(kt.DataError, match=message):
+        kt.shifts(kt.simulate(students=20, skills=1, templates=templates))
