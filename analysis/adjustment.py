@@ -86,13 +86,12 @@ class Adjustment:
     def _known(self) -> list[Floats]:
         """For each batch, (draws, cells): the expected share of attempts at which the skill was known."""
         cell, plan = self._later.groupby(["skill", "template"]).ngroup(), self.pooled.plan
+        attempts = self._cells["attempts"].to_numpy()
 
         def shares(batch: Floats, stop: Bools) -> Floats:
             occasions = [
                 expected_events(rates, *plan)[1][:, SLIP].sum(axis=1) for rates in self.pooled.design.rates(batch)
             ]
-            return (
-                np.array([np.bincount(cell, own[cell.index]) for own in occasions]) / self._cells["attempts"].to_numpy()
-            )
+            return np.array([np.bincount(cell, own[cell.index]) / attempts for own in occasions])
 
         return run_tasks(shares, self._batches, None)

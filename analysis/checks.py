@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy import special, stats
 
@@ -47,7 +46,7 @@ def prior_sensitivity(found: PooledDraws, shift: xr.DataArray) -> xr.Dataset:
             stats.norm.logpdf(means, centre, sd * of_means),
             stats.norm.logpdf(found.log_spreads, medians, SPREAD_DOUBT),
         )
-        return np.concatenate(parts, axis=-1).sum(axis=-1).ravel()
+        return np.ravel(np.concatenate(parts, axis=-1).sum(axis=-1))
 
     parts = {}
     for name, factors in _PRIORS.items():
@@ -71,7 +70,8 @@ def replicated_accuracy(
     """
     condition = template_history(skills.log)["condition"]
     attempt = skills.log.frame["attempt"].to_numpy()[skills.rows].clip(max=_LONGEST_CURVE + 1)
-    kind, kinds = pd.MultiIndex.from_arrays([attempt, condition.astype("str")]).factorize()
+    groups = condition.groupby([attempt, condition], observed=True)
+    kind, kinds = groups.ngroup().to_numpy().astype(np.intp), groups.size().index
     axes = {"attempt": ("kind", kinds.get_level_values(0)), "condition": ("kind", labels(kinds.get_level_values(1)))}
     real = xr.DataArray([np.bincount(kind), np.bincount(kind, skills.correct)], axes, ("count", "kind"))
     copies = {}

@@ -173,7 +173,7 @@ def _differences(cards: Mapping[str, Scorecard], resamples: int, seed: int, labe
     def resample(start: int, stop: Bools) -> Floats:
         rng, count = np.random.default_rng([seed, start]), min(_RESAMPLES_AT_ONCE, resamples - start)
         drawn = [np.bincount(rng.integers(n_students, size=n_students), minlength=n_students) for _ in range(count)]
-        weights = np.ascontiguousarray(np.array(drawn, np.uint8).T)
+        weights = np.ascontiguousarray(np.array(drawn, np.int8).T)
         return np.array([card.scores(weights) for card in own])
 
     drawn = np.hstack(run_tasks(resample, range(0, resamples, _RESAMPLES_AT_ONCE), label, "batch"))

@@ -10,6 +10,7 @@ from knowtrace.analysis.leave_one_out import MAX_PARETO_K
 from knowtrace.analysis.page import counted, interval, number, plain, signed
 from knowtrace.analysis.shift_record import Shifts
 from knowtrace.inference.record import Fit
+from knowtrace.models.history import MOST_TEMPLATES
 
 _EFFECTS = {"guess": "guessing", "slip": "slipping", "correct": "the chance of a right answer"}
 _DOUBTS = ("sampling", "approximation", "not-converged", "degenerate")
@@ -23,7 +24,7 @@ def of_shifts(shifts: Shifts) -> Iterator[str]:
     estimates, n_skills = shifts.estimates, shifts.posterior.sizes["skill"]
     for fit in shifts.convergence.query("sound == 0").index:
         yield f"The {fit} fit failed its convergence checks, so do not rely on what follows from it."
-    adjusted = estimates.loc["adjusted"].to_dict("index")
+    adjusted = shifts.adjusted.to_dict("index")
     yield (
         " ".join(_effect(name, adjusted[name], shifts.is_point) for name in _EFFECTS)
         + f" These are means over {counted(n_skills, 'skill')}, with first attempts apart and template difficulty"
@@ -59,8 +60,8 @@ def without_shifts(data: Mapping[str, Any] | None) -> str:
             "This log has no templates, so it cannot show what repeating one does. Name their column with --template."
         )
     return (
-        "The effect of a repeated template was not estimated. That takes a skill with several templates, and "
-        "knowtrace shifts, or knowtrace fit with bkt-st."
+        "The effect of a repeated template was not estimated. That takes a skill with several templates, none with "
+        f"over {MOST_TEMPLATES}, and knowtrace shifts, or knowtrace fit with bkt-st."
     )
 
 
@@ -123,7 +124,7 @@ def _placebo(rows: Any, is_point: bool) -> str:
 
 def _history(shifts: Shifts) -> Iterator[str]:
     def listed(table: pd.DataFrame, words: Mapping[int, str]) -> str:
-        rows = table.xs("correct", level="quantity")
+        rows = pd.DataFrame(table.xs("correct", level="quantity"))
         return "; ".join(
             f"{interval(row)} {words[count]}" for count, row in zip(rows.index, rows.to_dict("records"), strict=True)
         )

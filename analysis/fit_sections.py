@@ -57,7 +57,9 @@ def fit_section(fit: Fit) -> Section:
     name = re.sub(r"\W+", "-", f"{fit.model.title} {fit.method}")
     blocks = _skills(fit, name) if isinstance(fit, BKTFit) else _network(cast("NetworkFit", fit), name)
     unit = getattr(fit.model, "questions", "skill")
-    flags = [Names(f"{flag}, on {counted(len(own), unit)}. {FLAGS[flag]}", own) for flag, own in fit.flagged().items()]
+    flags: list[Block] = [
+        Names(f"{flag}, on {counted(len(own), unit)}. {FLAGS[flag]}", own) for flag, own in fit.flagged().items()
+    ]
     blocks += [Heading("Diagnostics"), *_sampling(fit), *(flags or ["No parameter is flagged."])]
     if "data" in (record := fit.provenance):
         priors = {

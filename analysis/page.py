@@ -79,10 +79,15 @@ def intervals(table: pd.DataFrame, show: Callable[[Any], str] = signed, centre: 
     return pd.Series([interval(row, show, centre) for row in table.to_dict("records")], table.index)
 
 
-def across(cells: "pd.Series[str]") -> pd.DataFrame:
+def across(cells: Any) -> pd.DataFrame:
     """The last level of the index as columns. Unlike `unstack`, this keeps the order of rows and columns."""
     rows, columns = cells.index.droplevel(-1).unique(), cells.index.get_level_values(-1).unique()
-    return cells.unstack().reindex(index=rows, columns=columns).fillna(plain(np.nan)).rename_axis(columns=None)
+    return (
+        pd.DataFrame(cells.unstack())
+        .reindex(index=rows, columns=columns)
+        .fillna(plain(np.nan))
+        .rename_axis(columns=None)
+    )
 
 
 def formatted(table: pd.DataFrame, columns: Mapping[str, tuple[str, Callable[[Any], str]]]) -> pd.DataFrame:

@@ -52,7 +52,7 @@ class Scorecard:
 
     def scores(self, weights: Ints | None = None) -> Floats:
         """(resamples, METRICS), where `weights` is (students, resamples). The default counts each student once."""
-        weights = np.ones((len(self.sums), 1), np.uint8) if weights is None else weights
+        weights = np.ones((len(self.sums), 1), np.int8) if weights is None else weights
         defined = ~np.isnan(self.by_student)
         with np.errstate(invalid="ignore", divide="ignore"):
             answers, *sums = self.sums.T @ weights
@@ -103,4 +103,4 @@ def _auc_of_each(student: Ints, correct: Bools, tied: Bools, n_students: int) ->
                     elif correct[row]:
                         wins[student[row]] += counts[0, student[row]]
             start = end + 1
-    return wins / (2 * counts[0] * counts[1])
+    return np.asarray(wins / (2 * counts[0] * counts[1]))

@@ -32,7 +32,12 @@ class Shifts(Result):
     @property
     def population(self) -> pd.DataFrame:
         """The adjusted shifts of guess and slip, as means over skills. `spread` is their sd between skills."""
-        return self.estimates.loc["adjusted"].loc[list(SHIFTED)].drop(columns=["t", "df", "p_value"])
+        return self.adjusted.loc[list(SHIFTED)]
+
+    @property
+    def adjusted(self) -> pd.DataFrame:
+        """`population`, with a row for the implied change in P(correct)."""
+        return pd.DataFrame(self.estimates.loc["adjusted"]).drop(columns=["t", "df", "p_value"])
 
     @property
     def skills(self) -> pd.DataFrame:

@@ -28,8 +28,7 @@ _HEADINGS = {"correct": "P(correct)"}
 
 
 def headline(shifts: Shifts) -> Section:
-    estimates, each = shifts.estimates, shifts.skills
-    adjusted = estimates.loc["adjusted"]
+    adjusted, each = shifts.adjusted, shifts.skills
     signs = {"p_positive": ("P(above 0)", plain), "p_negative": ("P(below 0)", plain)} if not shifts.is_point else {}
     shown = formatted(adjusted, {**signs, "spread": ("sd between skills", plain)})
     shown.insert(0, "mean over skills", intervals(adjusted))
@@ -41,7 +40,7 @@ def headline(shifts: Shifts) -> Section:
         "lets small skills borrow from the others. The shifts are causal only if templates were assigned at random."
         + " Brackets and bars are 95% intervals."
         * (not shifts.is_point),
-        Table("shift", "The adjusted shift.", pd.DataFrame(adjusted).iloc[:, :6], shown.rename(_HEADINGS)),
+        Table("shift", "The adjusted shift.", adjusted, shown.rename(_HEADINGS)),
         Picture(
             "shifts-by-skill",
             "Each skill's adjusted shifts, in order of the change in P(correct). The orange line is their mean."

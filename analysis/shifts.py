@@ -21,7 +21,14 @@ from knowtrace.inference.fitting import fit, resolve
 from knowtrace.inference.labelling import summarise
 from knowtrace.inference.settings import Mode, Nuts
 from knowtrace.models.bkt import BKTST
-from knowtrace.models.history import REACH, SHIFTED, comparable_skills, shuffle_templates, template_counts
+from knowtrace.models.history import (
+    MOST_TEMPLATES,
+    REACH,
+    SHIFTED,
+    comparable_skills,
+    shuffle_templates,
+    template_counts,
+)
 
 #: For the placebo and the model of decay, unless the user says otherwise.
 _SIDE_SAMPLING: dict[str, Any] = {"chains": 2, "draws": 1000}
@@ -85,6 +92,11 @@ def shifts(
     assert isinstance(chosen, Mode | Nuts)
     if not (skills := comparable_skills(log)):
         raise DataError("No skill can show a shift. That takes a template that repeats, and another that follows it.")
+    if (counts := template_counts(log)).max() > MOST_TEMPLATES:
+        raise DataError(
+            f"Skill {log.skills[counts.argmax()]!r} has {counts.max():,} templates, and the limit is {MOST_TEMPLATES}. "
+            "Check that the template column does not hold problem ids, or select the other skills."
+        )
     record, given = log.record(), list(fits)
     if any(own.provenance.get("data", {}).get("sha256") != record["sha256"] for own in given):
         raise DataError("The fits that were passed must be of this same log.")

@@ -12,7 +12,7 @@ from knowtrace.inference.fitting import fit
 from knowtrace.inference.record import Fit
 from knowtrace.models.bkt import BKTST
 from knowtrace.models.catalogue import default_models
-from knowtrace.models.history import comparable_skills
+from knowtrace.models.history import MOST_TEMPLATES, comparable_skills, template_counts
 
 _FOLDS = 5
 
@@ -39,7 +39,7 @@ def follow_up(log: Log, fits: Iterable[Fit], seed: int, progress: bool) -> list[
         entries = [(own.model, _point_method(own)) for own in family]
         results.append(compare(log, entries, folds=_FOLDS, posteriors=family, seed=seed, progress=progress))
     for own in family:
-        if isinstance(own.model, BKTST) and comparable_skills(log):
+        if isinstance(own.model, BKTST) and comparable_skills(log) and template_counts(log).max() <= MOST_TEMPLATES:
             keywords: dict[str, Any] = {"method": "map" if own.is_point else "nuts", "forgetting": own.model.forgetting}
             keywords |= {"backend": own.provenance["backend"]} if own.method == "nuts" else {}
             return [*results, shifts(log, fits=family, seed=seed, progress=progress, **keywords)]

@@ -62,11 +62,16 @@ def coordinates_of(pooled: Pooled, mode: Gaussian) -> Coordinates:
         padded(np.zeros(shared), np.ones_like(loose)),
         padded(np.zeros(shared), loose),
         padded(np.zeros(shared), design.size + design.spread_of).astype(np.int32),
-        *(part for own in (factor, matrix) for part in (own.row.astype("i4"), own.col.astype("i4"), own.data)),
+        *_entries(factor),
+        *_entries(matrix),
         np.zeros(matrix.shape[0]),
         design.open,
         *pooled.plan,
     )
+
+
+def _entries(matrix: Any) -> tuple[Any, Any, Any]:
+    return matrix.row.astype(np.int32), matrix.col.astype(np.int32), matrix.data
 
 
 def transform(z: Any, at: Coordinates, xp: Any, add_at: Callable[[Any, Any, Any], Any]) -> tuple[Any, Any, Any]:

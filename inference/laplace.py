@@ -7,7 +7,7 @@ Skills are independent given the population means, so all the linear algebra goe
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, sparse, special
@@ -117,7 +117,7 @@ def _climb(pooled: Pooled, centre: Floats, factor: sparse.csr_array, precision: 
         gap = coefficients - pooled.design.prior_means
         return gap**2 @ precision / 2 - value, (precision * gap - slope @ pooled.matrix) @ factor
 
-    options = {"maxiter": _STEPS_IN_A_ROUND, "gtol": 0.005}
+    options: Any = {"maxiter": _STEPS_IN_A_ROUND, "gtol": 0.005}
     return np.asarray(optimize.minimize(cost, np.zeros_like(centre), jac=True, method="L-BFGS-B", options=options).x)
 
 
@@ -139,7 +139,8 @@ def _curvature(pooled: Pooled, centre: Floats, precision: Floats) -> tuple[spars
         roots.append(root)
         pulls.append(pull)
     top = _inverse_root(marginal)
-    factor = sparse.block_array([[top, None], [np.vstack(pulls) @ top, sparse.block_diag(roots)]], format="csr")
+    blocks: Any = [[top, None], [np.vstack(pulls) @ top, sparse.block_diag(roots)]]
+    factor = sparse.csr_array(sparse.block_array(blocks))
     factor.eliminate_zeros()
     return factor, information
 

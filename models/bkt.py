@@ -88,7 +88,7 @@ class BKT:
         """Each row's position in `conditions`."""
         require_log(log)
         first = log.frame["attempt"].to_numpy() == 1
-        return first * np.int32(len(self.conditions) - 1 if self.first_apart else 0)
+        return np.where(first & self.first_apart, len(self.conditions) - 1, 0).astype(np.int32)
 
     @property
     def title(self) -> str:

@@ -13,6 +13,8 @@ from knowtrace.models.pooling import Design, Term, coded, model_terms
 SHIFTED = ("guess", "slip")
 #: Distances and runs are followed this far.
 REACH = 3
+#: The adjusted model's work grows with the cube of a skill's templates.
+MOST_TEMPLATES = 250
 #: The prior median of the spread between a skill's templates.
 _TEMPLATE_SPREAD = 0.4
 
@@ -45,7 +47,7 @@ def template_counts(log: Log) -> Ints:
     """The number of templates in each skill."""
     if not log.has_templates:
         return np.zeros(len(log.skills), dtype=np.intp)
-    return log.frame.groupby("skill")["template"].nunique().to_numpy()
+    return log.frame.groupby("skill")["template"].nunique().to_numpy().astype(np.intp)
 
 
 def comparable_skills(log: Log) -> list[str]:
@@ -53,8 +55,8 @@ def comparable_skills(log: Log) -> list[str]:
     if not log.has_templates:
         return []
     history = template_history(log)
-    met = (history["skill"][history["condition"] == name] for name in ("same", "different"))
-    return [log.skills[skill] for skill in np.intersect1d(*met)]
+    repeats, changes = (history["skill"][history["condition"] == name] for name in ("same", "different"))
+    return [log.skills[skill] for skill in np.intersect1d(repeats, changes)]
 
 
 def shuffle_templates(log: Log, seed: int) -> Log:
@@ -80,7 +82,7 @@ def adjusted_design(history: pd.DataFrame, forgetting: bool, detailed: bool) -> 
         terms += [Term(rate, name, (0.0, 0.5), by=None) for rate in SHIFTED for name in names]
     groups = (history if detailed else history.assign(back=0, run=0)).groupby(list(history), observed=True)
     classes = with_covariates(groups.size().reset_index(name="attempts"))
-    return Design(terms, classes), groups.ngroup().to_numpy()
+    return Design(terms, classes), groups.ngroup().to_numpy().astype(np.intp)
 
 
 def with_covariates(classes: pd.DataFrame) -> pd.DataFrame:

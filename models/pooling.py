@@ -71,7 +71,7 @@ class Design:
     def deviations(self) -> pd.MultiIndex:
         """Each deviation's skill, position in `varying`, and level."""
         keys = [self._keys(self.classes, position) for position in range(len(self.varying))]
-        return pd.MultiIndex.from_arrays(np.unique(np.hstack(keys), axis=1), names=["skill", "term", "level"])
+        return pd.MultiIndex.from_arrays(list(np.unique(np.hstack(keys), axis=1)), names=["skill", "term", "level"])
 
     @property
     def size(self) -> int:
@@ -102,7 +102,7 @@ class Design:
         """From coefficients to the flattened (classes, 5) logits, for any classes of these skills and templates."""
         columns = [np.full(len(classes), position) for position in range(len(self.centred))]
         for position in range(len(self.varying)):
-            keys = pd.MultiIndex.from_arrays(self._keys(classes, position))
+            keys = pd.MultiIndex.from_arrays(list(self._keys(classes, position)))
             columns.append(len(self.centred) + self.deviations.get_indexer(keys))
         terms = [*self.centred, *self.varying]
         rows = [5 * np.arange(len(classes)) + RATES.index(term.rate) for term in terms]

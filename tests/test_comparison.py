@@ -30,7 +30,7 @@ def library_scores(table):
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 1), st.integers(1, 6)), min_size=1, max_size=25), st.data())
 def test_weighted_scores_equal_scikit_learns_on_repeated_students(rows, data):
     table = pd.DataFrame(rows, columns=["student", "correct", "p_correct"]).eval("p_correct = p_correct / 7")
-    weights = np.array(data.draw(st.lists(st.integers(0, 2), min_size=3, max_size=3)), np.uint8)
+    weights = np.array(data.draw(st.lists(st.integers(0, 2), min_size=3, max_size=3)), np.int8)
     weights[table["student"][0]] += 1
     copies = [table[weights[table["student"]] > copy].assign(copy=copy) for copy in range(3)]
     expected, _ = library_scores(pd.concat(copies).eval("student = student + 3 * copy"))

@@ -144,7 +144,9 @@ def test_the_command_writes_each_skills_shifts(tmp_path):
     assert len(pd.read_csv(tmp_path / "shifts.csv")) == 18
 
 
-@pytest.mark.parametrize(("templates", "message"), [(0, "needs templates"), (1, "No skill can show")])
+@pytest.mark.parametrize(
+    ("templates", "message"), [(0, "needs templates"), (1, "No skill can show"), (260, "limit is 250")]
+)
 def test_a_log_that_cannot_show_a_shift_is_refused(templates, message):
     with pytest.raises(kt.DataError, match=message):
-        kt.shifts(kt.simulate(students=20, skills=1, templates=templates))
+        kt.shifts(kt.simulate(students=500, skills=1, templates=templates))
