@@ -9,11 +9,11 @@ from knowtrace.analysis.comparison import Comparison
 from knowtrace.analysis.leave_one_out import MAX_PARETO_K
 from knowtrace.analysis.page import counted, interval, number, plain, signed
 from knowtrace.analysis.shift_record import Shifts
+from knowtrace.inference.diagnosis import DOUBTS
 from knowtrace.inference.record import Fit
 from knowtrace.models.history import MOST_TEMPLATES
 
 _EFFECTS = {"guess": "guessing", "slip": "slipping", "correct": "the chance of a right answer"}
-_DOUBTS = ("sampling", "approximation", "not-converged", "degenerate")
 
 
 def is_clear(row: Any) -> bool:
@@ -35,6 +35,8 @@ def of_shifts(shifts: Shifts) -> Iterator[str]:
         each = shifts.skills.xs("correct", level="quantity")
         up, down = (each["lower"] > 0).sum(), (each["upper"] < 0).sum()
         yield f"A repeat clearly helps in {up or 'none'} of those skills, and clearly harms in {down or 'none'}."
+    if doubtful := shifts.doubtful:
+        yield f"The chains mixed poorly for {counted(len(doubtful), 'skill')}, which the checks below name."
     paper = next(name for name in estimates.index.unique("estimate") if name.startswith("unadjusted"))
     yield f"The paper's analysis, which makes neither adjustment, gives {_both(estimates.loc[paper])}."
     if "placebo, adjusted" in estimates.index:
@@ -89,7 +91,7 @@ def of_comparison(comparison: Comparison) -> Iterator[str]:
 
 def of_fit(fit: Fit) -> Iterator[str]:
     flagged, unit = fit.flagged(), getattr(fit.model, "questions", "skill")
-    for flag in _DOUBTS:
+    for flag in DOUBTS:
         if flag in flagged:
             yield f'The {fit.model.title} fit has the flag "{flag}" on {counted(len(flagged[flag]), unit)}: see below.'
     if failures := flagged.get("update-failure"):

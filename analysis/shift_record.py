@@ -41,8 +41,18 @@ class Shifts(Result):
 
     @property
     def skills(self) -> pd.DataFrame:
-        """Each skill's adjusted shifts."""
-        return summarise(self.posterior["shift"]).to_dataframe(["skill", "quantity"])
+        """Each skill's adjusted shifts, and after NUTS their `r_hat` and `ess_bulk`."""
+        table = summarise(self.posterior["shift"]).to_dataframe(["skill", "quantity"])
+        return (
+            table if self.is_point else table.join(self._view("diagnostics", "skill", "quantity").drop(columns="sound"))
+        )
+
+    @property
+    def doubtful(self) -> list[str]:
+        """The skills whose own adjusted shifts fail NUTS's checks."""
+        return (
+            [] if self.is_point else list(self.posterior["skill"].to_numpy()[self.groups["diagnostics"]["sound"] == 0])
+        )
 
     @property
     def left_out(self) -> list[str]:

@@ -142,7 +142,14 @@ def checks(shifts: Shifts) -> Section:
     }
     caption = "The pooled fits' checks, on their population means and spreads."
     table = Table("convergence", caption, shifts.convergence, formatted(shifts.convergence, columns))
-    return Section("Checks on the shift", [*blocks, Heading("Convergence"), table])
+    blocks += [Heading("Convergence"), table]
+    if not shifts.is_point:
+        worst, fewest = plain(shifts.skills["r_hat"].max()), whole(shifts.skills["ess_bulk"].min())
+        blocks.append(f"Over each skill's adjusted shifts, the largest R-hat is {worst} and the smallest ESS {fewest}.")
+    doubts = {f"unadjusted {method.upper()}": own for method, own in shifts.provenance["unadjusted_doubts"].items()}
+    for fit, skills in {"adjusted": shifts.doubtful, **doubts}.items():
+        blocks += [Names(f"Do not rely on the {fit} estimates for:", skills)] if skills else []
+    return Section("Checks on the shift", blocks)
 
 
 def _spread_out(name: str, caption: str, table: pd.DataFrame) -> Table:

@@ -17,6 +17,7 @@ from knowtrace.datasets.errors import DataError, require_count
 from knowtrace.datasets.log import Log
 from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit, spaced
+from knowtrace.inference.diagnosis import DOUBTS
 from knowtrace.inference.fitting import fit, resolve
 from knowtrace.inference.labelling import summarise
 from knowtrace.inference.settings import Mode, Nuts
@@ -116,6 +117,8 @@ def shifts(
         "population": adjusted.found.population(),
         "parameters": _parameters(paper, used),
     }
+    if isinstance(chosen, Nuts):
+        groups["diagnostics"] = _skill_checks(shift)
     pooled_fits = {"adjusted": adjusted}
     if checks:
         shuffled = shuffle_templates(used, seed)
@@ -144,6 +147,7 @@ def shifts(
         "seed": seed,
         "data": record,
         "left_out": sorted(set(log.skills) - set(skills), key=log.skills.index),
+        "unadjusted_doubts": {name: _doubtful(own, skills) for name, own in paper.items()},
         "versions": storage.versions(("scipy", backend)),
     }
     return Shifts(groups, storage.as_saved(provenance))
@@ -154,6 +158,16 @@ def _over_skills(shift: xr.DataArray) -> xr.Dataset:
     return summarise(shift.mean("skill")).assign(spread=spread)
 
 
+def _skill_checks(shift: xr.DataArray) -> xr.Dataset:
+    from knowtrace.inference import nuts
+
+    draws = shift.transpose("skill", "chain", "draw", "quantity").to_numpy()
+    checks = nuts.check(draws, np.zeros(draws.shape[:3], dtype=bool))
+    figures = {name: (("skill", "quantity"), checks[name]) for name in ("r_hat", "ess_bulk")}
+    sound = ("skill", (~nuts.fails(checks, shift.sizes["chain"])).astype(int))
+    return xr.Dataset({**figures, "sound": sound}, {"skill": shift["skill"], "quantity": shift["quantity"]})
+
+
 def _unadjusted(fitted: BKTFit, skills: list[str]) -> xr.Dataset:
     """The paper's shift, with its t-test over the skills' estimates."""
     rates = fitted.posterior[list(SHIFTED)].sel(skill=skills).to_dataarray("quantity")
@@ -161,6 +175,11 @@ def _unadjusted(fitted: BKTFit, skills: list[str]) -> xr.Dataset:
     tests = np.transpose([paired_test(gaps) for gaps in shift.mean(["chain", "draw"]).to_numpy()])
     columns = {name: ("quantity", values) for name, values in zip(("t", "df", "p_value"), tests, strict=True)}
     return _over_skills(shift).assign(columns).reindex(quantity=labels(QUANTITIES))
+
+
+def _doubtful(fitted: BKTFit, skills: list[str]) -> list[str]:
+    flagged = {skill for flag, own in fitted.flagged().items() if flag in DOUBTS for skill in own}
+    return [skill for skill in skills if skill in flagged]
 
 
 def _parameters(paper: Mapping[str, BKTFit], log: Log) -> xr.Dataset:

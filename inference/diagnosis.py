@@ -26,6 +26,8 @@ FLAGS = {
     "at-bound": "The estimate is pressed against 0 or 1.",
     "update-failure": "A new student's right answer lowers the network's prediction for this same question.",
 }
+#: These say that the fitting itself failed.
+DOUBTS = ("sampling", "approximation", "not-converged", "degenerate")
 #: Parameters with these flags are left out of averages over skills.
 MEANINGLESS = "uninformed|unidentified"
 

@@ -1,10 +1,10 @@
 """NUTS on the PyMC models, by nutpie. A model is compiled once, and each skill or design is swapped in as data."""
 
+import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import logit
+from tqdm.auto import tqdm
 
 from knowtrace.inference.chains import STATISTICS, Chains, Run
 from knowtrace.inference.coordinates import Coordinates, transform
@@ -23,8 +24,8 @@ from knowtrace.models.pymc_adapter import log_likelihood
 from knowtrace.models.skills import Skills
 
 _NUTPIE_NAMES = {"lp": "logp", "acceptance_rate": "mean_tree_accept"}
-#: Compiled pooled models, by their number of coordinates.
-_POOLED: dict[int, Any] = {}
+#: Compiled models: one skill's by their structure, and pooled ones by their number of coordinates.
+_COMPILED: dict[Hashable, Any] = {}
 
 
 def skill_model(model: BKT) -> Any:
@@ -42,18 +43,6 @@ def skill_model(model: BKT) -> Any:
     return built
 
 
-def _compile(model: Any) -> Any:
-    with warnings.catch_warnings():
-        # PyTensor looks for a BLAS library for its C back end, which plays no part here.
-        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
-        return nutpie.compile_pymc_model(model, backend="numba")
-
-
-@cache
-def _for_skills(structure: BKT) -> Any:
-    return _compile(skill_model(structure))
-
-
 def pooled_model(at: Coordinates) -> Any:
     """A pooled `pm.Model`, whose data are the fields of `at`."""
     with pm.Model(check_bounds=False) as built:
@@ -67,17 +56,27 @@ def pooled_model(at: Coordinates) -> Any:
 
 def sample_skills(skills: Skills, run: Run, label: str | None) -> Chains:
     alpha, beta = skills.model.prior_shapes.T
-    compiled = _for_skills(replace(skills.model, priors={})).with_data(alpha=alpha, beta=beta)
+    structure = replace(skills.model, priors={})
+    compiled = _compiled(structure, lambda: skill_model(structure), label).with_data(alpha=alpha, beta=beta)
     plans = [plan._asdict() for plan, _ in skills.plans]
     chains = _sample(lambda k: compiled.with_data(**plans[k]), "shares", run, label)
     return replace(chains, positions=logit(chains.positions))
 
 
 def sample_pooled(at: Coordinates, run: Run, label: str | None) -> Chains:
-    size = len(at.centre)
-    if size not in _POOLED:
-        _POOLED[size] = _compile(pooled_model(at))
-    return _sample(lambda k: _POOLED[size].with_data(**at._asdict()), "position", run, label)
+    compiled = _compiled(len(at.centre), lambda: pooled_model(at), label).with_data(**at._asdict())
+    return _sample(lambda k: compiled, "position", run, label)
+
+
+def _compiled(key: Hashable, build: Callable[[], Any], label: str | None) -> Any:
+    if key not in _COMPILED:
+        if label:
+            tqdm.write(f"{label}: compiling", sys.stderr)
+        with warnings.catch_warnings():
+            # PyTensor looks for a BLAS library for its C back end, which plays no part here.
+            warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
+            _COMPILED[key] = nutpie.compile_pymc_model(build(), backend="numba")
+    return _COMPILED[key]
 
 
 def _sample(compiled: Callable[[int], Any], variable: str, run: Run, label: str | None) -> Chains:

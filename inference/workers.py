@@ -1,7 +1,7 @@
 """Independent tasks on every core, with a progress bar and a clean stop on Ctrl-C."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numba
@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 def progress_bar(label: str | None, total: int | None, unit: str) -> "tqdm[Any]":
     """A bar that appears once work has taken a second. Without a label, it never does."""
-    return tqdm(desc=label, total=total, unit=unit, disable=label is None, delay=1, mininterval=0.5)
+    return tqdm(desc=label, total=total, unit=unit, disable=label is None, delay=1, mininterval=0.5, miniters=0)
 
 
 def run_tasks(
@@ -46,7 +46,11 @@ def run_tasks(
 
     with progress_bar(label, len(tasks), unit) as bar, ThreadPoolExecutor(n_threads) as pool:
         try:
-            for worker in [pool.submit(drain) for _ in range(n_threads)]:
+            workers = [pool.submit(drain) for _ in range(n_threads)]
+            # The bar's clock runs on while long tasks do.
+            while wait(workers, timeout=1).not_done:
+                bar.update(0)
+            for worker in workers:
                 worker.result()
         finally:
             stop[0] = True

@@ -45,6 +45,8 @@ def test_a_real_shift_is_found_and_its_placebo_is_not(real_effect):
     assert real_effect.estimates["mean"]["placebo, adjusted", "correct"] == pytest.approx(0, abs=0.03)
     assert real_effect.left_out == ["one template"]
     assert real_effect.convergence["sound"].all()
+    assert real_effect.skills["r_hat"].between(0.99, 1.01).all()
+    assert real_effect.doubtful == []
     assert "lowers slipping by 0." in next(findings.of_shifts(real_effect))
 
 
