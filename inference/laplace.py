@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, sparse, special
+from threadpoolctl import threadpool_limits
 
 from knowtrace.inference.workers import progress_bar
 from knowtrace.models.compilation import Floats, Ints
@@ -90,7 +91,8 @@ def find_mode(pooled: Pooled, label: str | None) -> Gaussian:
     group, shared = design.spread_of, len(design.centred)
     centre, log_spreads = design.prior_means, design.log_spread_medians
     factor = sparse.diags_array(0.2 * design.prior_sds(log_spreads)).tocsr()
-    with progress_bar(label, None, " rounds") as bar:
+    # On blocks this small, BLAS's threads cost more than they gain.
+    with threadpool_limits(1, "blas"), progress_bar(label, None, " rounds") as bar:
         for _ in range(_MOST_ROUNDS):
             precision = design.prior_sds(log_spreads) ** -2
             stride = _climb(pooled, centre, factor, precision)

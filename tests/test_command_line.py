@@ -24,9 +24,9 @@ def files(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
-def test_fit_with_no_arguments_samples_both_models_of_the_bundled_log(capsys):
-    assert run("fit") == 0
-    assert files("results").keys() == {"bkt.nc", "bkt.csv", "bkt-st.nc", "bkt-st.csv", "report.html"}
+def test_fit_with_no_file_samples_both_models_of_the_bundled_log(capsys):
+    assert run("fit --no-report") == 0
+    assert files("results").keys() == {"bkt.nc", "bkt.csv", "bkt-st.nc", "bkt-st.csv"}
     assert "simulated" in capsys.readouterr().out
     table = pd.read_csv("results/bkt-st.csv").merge(kt.typical_parameters(), on=["skill", "parameter"])
     assert table["mean_y"].between(table["lower"], table["upper"]).mean() > 0.85
@@ -70,7 +70,10 @@ def test_a_spreadsheet_runs_no_skill_name():
     [
         ("fit missing.csv", "no file missing.csv"),
         ("fit log.csv --model bkt --model bkt-st", "needs templates"),
-        ("fit log.csv --method em --draws 5", "no setting 'draws'"),
+        ("fit log.csv --method em --draws 5", "--draws does not apply"),
+        ("fit log.csv --model bkt:em --model bkt:map", "would replace"),
+        ("report results/bkt.nc log.csv", "not a knowtrace fit"),
+        ("compare log.csv --folds missing.csv", "--folds takes"),
         ("fit log.csv --prior luck=1,2", "no parameter 'luck'"),
         ("fit --skill kc", "none was given"),
         ("fit results/bkt.csv", "which column"),

@@ -56,7 +56,7 @@ def test_default_priors_centre_the_shift_on_zero():
 @pytest.mark.parametrize("fault", ["diverges", "disagrees"])
 @pytest.mark.parametrize(("faulty_rounds", "retries", "flagged"), [(1, 1, None), (3, 2, ["skill-2"])])
 def test_a_failing_skill_is_resampled_and_then_flagged(monkeypatch, small_log, fault, faulty_rounds, retries, flagged):
-    runs, sample = [], pymc_nuts.sample
+    runs, sample = [], pymc_nuts.sample_skills
 
     def spoiled(skills, run, label):
         runs.append(run)
@@ -64,11 +64,11 @@ def test_a_failing_skill_is_resampled_and_then_flagged(monkeypatch, small_log, f
         if len(runs) <= faulty_rounds and fault == "diverges":
             chains.statistics["diverging"][position, 0, 0] = True
         elif len(runs) <= faulty_rounds:
-            chains.shares[position, 0] /= 2
+            chains.positions[position, 0] -= 1
         return chains
 
-    monkeypatch.setattr(pymc_nuts, "sample", spoiled)
-    fit = kt.fit(small_log)
+    monkeypatch.setattr(pymc_nuts, "sample_skills", spoiled)
+    fit = kt.fit(small_log, retries=2)
     assert fit.diagnostics["retries"].sel(skill="skill-2") == retries
     assert fit.flagged().get("sampling") == flagged
     assert runs[1].target_accept > runs[0].target_accept
