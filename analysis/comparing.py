@@ -22,7 +22,6 @@ from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.fitting import fit
 from knowtrace.inference.labelling import INTERVAL
 from knowtrace.inference.workers import progress_bar, run_tasks
-from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Bools, Floats, Ints
 from knowtrace.models.history import template_counts
 
@@ -85,10 +84,12 @@ def compare(
     restored = np.argsort(np.argsort(fold_of_row[rows], kind="stable"))
     predicted = {name: np.concatenate([fold.predicted for fold in own])[restored] for name, own in found.items()}
 
-    cards = {name: Scorecard.of(student, correct, own, len(split)) for name, own in predicted.items()}
+    made = run_tasks(lambda own, stop: Scorecard.of(student, correct, own, len(split)), list(predicted.values()), None)
+    cards = dict(zip(predicted, made, strict=True))
+    scores = [_scores(cards[name]) | {"fallbacks": sum(fold.fallbacks for fold in found[name])} for name in cards]
     curves = {name: calibration_curve(correct, own).to_xarray() for name, own in predicted.items()}
     groups = {
-        "scores": _scores(cards).assign(fallbacks=("model", [sum(f.fallbacks for f in own) for own in found.values()])),
+        "scores": pd.DataFrame(scores, pd.Index(labels(cards), name="model", dtype=object)).to_xarray(),
         "calibration": stack(curves, "model"),
         **_parameters(found, log.skills),
     }
@@ -144,7 +145,7 @@ def _cross_validate(
         for entry in entries.values():
             fitted = fit(train, entry.model, seed=seed, progress=shown, **entry.keywords)
             table = (fitted.trace if each_row else fitted.predict)(test, progress=shown)
-            values = fitted.summary() if isinstance(fitted.model, BKT) else None
+            values = fitted.means() if isinstance(fitted, BKTFit) else None
             results.append(Fold(table["p_correct"].to_numpy(), int(table["fallback"].sum()), values))
         return results
 
@@ -160,10 +161,9 @@ def _cross_validate(
     return {name: [fold[position] for fold in results] for position, name in enumerate(entries)}
 
 
-def _scores(cards: Mapping[str, Scorecard]) -> xr.Dataset:
-    table = pd.DataFrame([card.scores()[0] for card in cards.values()], columns=METRICS)
-    table["undefined_auc"] = [(np.isnan(c.by_student[:, 0]) & (c.sums[:, 0] > 0)).sum() for c in cards.values()]
-    return table.set_axis(pd.Index(labels(cards), name="model", dtype=object)).to_xarray()
+def _scores(card: Scorecard) -> dict[str, float]:
+    undefined = np.isnan(card.by_student[:, 0]) & (card.sums[:, 0] > 0)
+    return {**dict(zip(METRICS, card.overall, strict=True)), "undefined_auc": undefined.sum()}
 
 
 def _differences(cards: Mapping[str, Scorecard], resamples: int, seed: int, label: str | None) -> xr.Dataset:
@@ -180,7 +180,7 @@ def _differences(cards: Mapping[str, Scorecard], resamples: int, seed: int, labe
     names = ("difference", "lower", "upper", "t", "df", "p_value")
     values = np.full((len(names), len(own), len(own), len(METRICS)), np.nan)
     for base, model in combinations(range(len(own)), 2):
-        values[0, model, base] = own[model].scores()[0] - own[base].scores()[0]
+        values[0, model, base] = own[model].overall - own[base].overall
         values[1:3, model, base] = pd.DataFrame(drawn[model] - drawn[base]).quantile(list(INTERVAL))
         gaps = (own[model].by_student - own[base].by_student).T
         values[3:, model, base, len(POOLED) :] = np.transpose([paired_test(gap) for gap in gaps])
@@ -203,12 +203,17 @@ def _by_templates(
     of_skill = template_counts(log)
     count = pd.Series(of_skill[codes(log.frame, "skill")])
     count = count if each_row else count.groupby(log.frame["response"].to_numpy()).max()
-    parts = {}
-    for templates, own in count.groupby(count.to_numpy()).indices.items():
+    members = count.groupby(count.to_numpy()).indices
+
+    def score(templates: Any, stop: Bools) -> list[dict[str, float]]:
+        own = members[templates]
         numbers, students = pd.factorize(student[own])
-        cards = {name: Scorecard.of(numbers, correct[own], p[own], len(students)) for name, p in predicted.items()}
-        parts[templates] = _scores(cards).assign(skills=(of_skill == templates).sum(), answers=len(own))
-    return stack(parts, "templates").assign_coords(templates=list(parts))
+        sizes = {"skills": (of_skill == templates).sum(), "answers": len(own)}
+        return [sizes | _scores(Scorecard.of(numbers, correct[own], p[own], len(students))) for p in predicted.values()]
+
+    table = pd.DataFrame([row for part in run_tasks(score, list(members), None) for row in part])
+    variables = {name: (("templates", "model"), table[name].to_numpy().reshape(len(members), -1)) for name in table}
+    return xr.Dataset(variables, {"templates": list(members), "model": labels(predicted)})
 
 
 def _parameters(found: Mapping[str, list[Fold]], skills: list[str]) -> dict[str, xr.Dataset]:

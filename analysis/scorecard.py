@@ -5,10 +5,10 @@ resamples and for thousands of students. Here each student's sums are taken once
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import xlogy
 
 from knowtrace.models.compilation import Bools, Floats, Ints, compiled
 
@@ -36,7 +36,7 @@ class Scorecard:
     @classmethod
     def of(cls, student: Ints, correct: Ints, predicted: Floats, n_students: int) -> "Scorecard":
         error, likelihood = predicted - correct, np.where(correct, predicted, 1 - predicted)
-        columns = (None, error**2, np.abs(error), -xlogy(1, likelihood.clip(np.finfo(float).eps)))
+        columns = (None, error**2, np.abs(error), -np.log(likelihood.clip(np.finfo(float).eps)))
         totals = np.column_stack([np.bincount(student, column, n_students) for column in columns])
         binned = np.bincount(student * BINS + _bin(predicted), error, n_students * BINS).reshape(-1, BINS)
         order = np.argsort(predicted)
@@ -50,9 +50,13 @@ class Scorecard:
             by_student = np.column_stack([_auc_of_each(*ranked, n_students), np.sqrt(squared), *others])
         return cls(np.hstack([totals, binned]), by_student, *ranked)
 
-    def scores(self, weights: Ints | None = None) -> Floats:
-        """(resamples, METRICS), where `weights` is (students, resamples). The default counts each student once."""
-        weights = np.ones((len(self.sums), 1), np.int8) if weights is None else weights
+    @cached_property
+    def overall(self) -> Floats:
+        """METRICS, with each student counted once."""
+        return np.ravel(self.scores(np.ones((len(self.sums), 1), np.int8)))
+
+    def scores(self, weights: Ints) -> Floats:
+        """(resamples, METRICS), where `weights` is (students, resamples)."""
         defined = ~np.isnan(self.by_student)
         with np.errstate(invalid="ignore", divide="ignore"):
             answers, *sums = self.sums.T @ weights

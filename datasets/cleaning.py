@@ -39,7 +39,9 @@ def _usable_rows(
 ) -> tuple[pd.DataFrame, dict[str, int]]:
     """Parsed values, indexed by position in the table. A dropped row counts under its first reason."""
     given = {role: table[header] for role, header in columns.headers.items()}
-    rows = pd.DataFrame({role: as_labels(given[role]) for role in (*LABELS, "response") if role in given})
+    rows = pd.DataFrame(
+        {role: as_labels(given[role], role in LABELS) for role in (*LABELS, "response") if role in given}
+    )
     dropped: dict[str, int] = {}
 
     def drop(reason: str, unusable: NDArray[np.bool_]) -> None:

@@ -20,17 +20,24 @@ _WORDS = {
 _NO_ANSWER = ("na", "n/a", "nan", "null", ".")
 
 
-def as_labels(column: "pd.Series[Any]") -> "pd.Categorical[str]":
-    """Ids as the text that was written, less outer spaces. Blanks are missing; `2` sorts before `10`."""
+def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[Any]":
+    """Ids as the text that was written, less outer spaces. Blanks are missing; `2` sorts before `10`.
+
+    Ids that are never `shown` need only be told apart, which saves much time where each row has its own.
+    """
     positions, distinct = pd.factorize(column)
+    if not shown and pd.api.types.is_integer_dtype(distinct):
+        return pd.Categorical.from_codes(positions, pd.RangeIndex(len(distinct)), validate=False)
     if not pd.api.types.is_integer_dtype(distinct) and distinct.dtype != "str":
         # One blank cell turns a frame's whole numbers into floats.
         distinct = pd.Index([f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in distinct])
     # Spellings that look the same are one label.
     text = distinct.astype("str").str.normalize("NFC").str.replace("\xa0", " ").str.strip()
-    labels = text[text != ""].unique().sort_values()
-    padded = labels.str.replace(r"([0-9]+)", "0" * 20 + r"\1", regex=True)
-    labels = labels[np.argsort(padded.str.replace(r"0*([0-9]{20})", r"\1", regex=True), kind="stable")]
+    labels = text[text != ""].unique()
+    if shown:
+        labels = labels.sort_values()
+        padded = labels.str.replace(r"([0-9]+)", "0" * 20 + r"\1", regex=True)
+        labels = labels[np.argsort(padded.str.replace(r"0*([0-9]{20})", r"\1", regex=True), kind="stable")]
     return pd.Categorical.from_codes(np.append(labels.get_indexer(text), -1)[positions], labels, validate=False)
 
 

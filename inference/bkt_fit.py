@@ -35,12 +35,16 @@ class BKTFit(Fit):
     def is_point(self) -> bool:
         return self.posterior.sizes["chain"] * self.posterior.sizes["draw"] == 1
 
+    def means(self) -> pd.DataFrame:
+        """Columns skill, parameter and mean, as `from_parameters` and `simulate` take them."""
+        return parameter_table(self.model, self.skills, plain_draws(self.model, self.posterior).mean(axis=1))
+
     def summary(self) -> pd.DataFrame:
         """A row per skill and parameter: mean, sd, the central 95% interval, ess_bulk, r_hat and flag."""
-        draws = plain_draws(self.model, self.posterior)
-        table = parameter_table(self.model, self.skills, draws.mean(axis=1))
+        table = self.means()
         table[["sd", "lower", "upper"]] = np.nan
         if not self.is_point:
+            draws = plain_draws(self.model, self.posterior)
             table["sd"] = draws.std(axis=1, ddof=1).ravel()
             table[["lower", "upper"]] = np.quantile(draws, INTERVAL, axis=1).reshape(2, -1).T
         for name in ("ess_bulk", "r_hat", "flag"):

@@ -176,7 +176,7 @@ def simulate(
     if like is None:
         parameters = kt.typical_parameters(skills, {name: value for name, (value,) in fixed}, seed)
     elif isinstance(source := load_fit(like), kt.BKTFit):
-        parameters = source.summary()[["skill", "parameter", "mean"]]
+        parameters = source.means()
     else:
         raise DataError(f"{like} holds {source.model.name}. Only a fit of the BKT family can be simulated from.")
     if design.get("stop_after") == 0:
