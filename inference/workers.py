@@ -1,5 +1,6 @@
 """Independent tasks on every core, with a progress bar and a clean stop on Ctrl-C."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -44,7 +45,8 @@ def run_tasks(
             stop[0] = True
             raise
 
-    with progress_bar(label, len(tasks), unit) as bar, ThreadPoolExecutor(n_threads) as pool:
+    # Libraries silence warnings for a moment. Two threads doing so at once can leave them silenced for good.
+    with warnings.catch_warnings(), progress_bar(label, len(tasks), unit) as bar, ThreadPoolExecutor(n_threads) as pool:
         try:
             workers = [pool.submit(drain) for _ in range(n_threads)]
             # The bar's clock runs on while long tasks do.
