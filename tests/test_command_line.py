@@ -92,10 +92,20 @@ def test_bad_input_exits_2_and_changes_nothing(capsys, line, message):
     assert (files("results"), Path("log.csv").read_text(), set(Path().iterdir())) == before
 
 
+@pytest.mark.end_to_end
 def test_ctrl_c_stops_sampling_and_leaves_earlier_results():
     run("fit --method em --no-report")
     before = files("results")
-    command = [sys.executable, "-m", "knowtrace", "fit", "--warmup", "100000"]
+    # A job that a script puts in the background ignores Ctrl-C, and so would its children.
+    listen = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [
+        sys.executable,
+        "-c",
+        f"{listen}; runpy.run_module('knowtrace', run_name='__main__')",
+        "fit",
+        "--warmup",
+        "100000",
+    ]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         shown = b""
         while b"chain" not in shown and process.poll() is None:

@@ -67,6 +67,7 @@ def test_the_breakdown_follows_each_skills_templates():
     assert found.by_templates["auc"][4, "bkt"] == pytest.approx(metrics.roc_auc_score(rows["correct"], rows["bkt"]))
 
 
+@pytest.mark.statistical
 def test_coin_flips_with_two_skills_score_a_half_once_each():
     rng = np.random.default_rng(1)
     student = np.append(np.zeros(450, int), 1 + np.arange(4000) // 20)
@@ -82,7 +83,9 @@ def test_leaving_one_student_out_equals_arvizs(small_log, small_posterior):
     found = kt.compare(small_log, "bkt-st", method="em", posteriors=[small_posterior]).loo.loc["bkt-st"]
     reference = az.loo(small_posterior.with_log_likelihood(small_log).to_arviz(), reff=1.0, pointwise=True)
     elpd = reference.elpd if hasattr(reference, "elpd") else reference.elpd_loo
-    np.testing.assert_allclose(found[["elpd", "se"]], [elpd, reference.se], rtol=1e-4)
+    assert found["elpd"] == pytest.approx(elpd, rel=1e-4)
+    # ArviZ's two versions divide the variance by n and by n - 1.
+    assert found["se"] == pytest.approx(reference.se, rel=0.01)
     assert found["largest_k"] == pytest.approx(reference.pareto_k.max().item(), abs=0.02)
 
 

@@ -81,6 +81,7 @@ def test_the_same_seed_gives_the_same_fit_whatever_is_drawn_between(request, fit
     assert again.posterior.identical(fit.posterior)
 
 
+@pytest.mark.end_to_end
 def test_an_unguarded_script_finishes_on_the_spawn_start_method(tmp_path):
     (tmp_path / "script.py").write_text(
         "import multiprocessing, knowtrace as kt\n"

@@ -90,6 +90,7 @@ def test_five_answers_give_a_labelled_state_that_agrees_with_the_predictions(log
     np.testing.assert_allclose(variational.state(log, log.students[0])[0], first["mean"], atol=1e-6)
 
 
+@pytest.mark.statistical
 def test_two_skills_on_coin_flips_leak_nothing():
     rng = np.random.default_rng(0)
     tags = rng.choice(["a~~b", "b~~c", "a~~c"], 6000)
@@ -115,6 +116,7 @@ def test_an_unseen_question_gets_a_marked_prediction_near_the_base_rate(logs, fi
     assert predicted.query("fallback")["p_correct"].mean() == pytest.approx(table["correct"].mean(), abs=0.12)
 
 
+@pytest.mark.statistical
 def test_items_are_questions_on_request():
     rng = np.random.default_rng(0)
     item = rng.integers(4, size=3000)
@@ -203,6 +205,7 @@ def test_alpha_has_the_fewest_failures_within_the_budget(auc, initial, chosen):
     assert choose_alpha(pd.DataFrame(columns, [0, 1, 10, 100])) == chosen
 
 
+@pytest.mark.statistical
 def test_the_penalty_removes_failures_that_the_data_invite():
     # Answers tend to alternate, so a right answer really does predict a wrong one.
     flips = np.random.default_rng(0).random((100, 20)) < 0.8
@@ -237,13 +240,8 @@ def test_the_command_line_resumes_reports_and_predicts(tmp_path, interrupt, caps
     assert main(command) == 130
     assert main(command) == 0
     assert interrupt == [1, 2, 3, 3, 4]
-    assert sorted(file.name for file in tmp_path.iterdir()) == [
-        "bkt.csv",
-        "bkt.nc",
-        "dkvmn.csv",
-        "dkvmn.nc",
-        "report.html",
-    ]
+    written = {"bkt.csv", "bkt.nc", "dkvmn.csv", "dkvmn.nc", "comparison.nc", "report.html", "report-files"}
+    assert {file.name for file in tmp_path.iterdir()} == written
     assert "validation AUC" in (tmp_path / "report.html").read_text("utf-8")
     assert main(["predict", str(tmp_path / "dkvmn.nc"), "--trace", "--out", str(tmp_path / "trace.csv")]) == 0
     assert pd.read_csv(tmp_path / "trace.csv")["mastery_after"].between(0, 1).sum() == 9784

@@ -2,6 +2,8 @@ import pytest
 
 import knowtrace as kt
 
+pytestmark = pytest.mark.end_to_end
+
 
 @pytest.fixture(scope="module")
 def assist2009(real_data):
