@@ -141,7 +141,7 @@ def _curvature(pooled: Pooled, centre: Floats, precision: Floats) -> tuple[spars
         roots.append(root)
         pulls.append(pull)
     top = _inverse_root(marginal)
-    blocks: Any = [[top, None], [np.vstack(pulls) @ top, sparse.block_diag(roots)]]
+    blocks: Any = [[top, None], [np.vstack(pulls) @ top, sparse.block_diag([sparse.coo_array(own) for own in roots])]]
     factor = sparse.csr_array(sparse.block_array(blocks))
     factor.eliminate_zeros()
     return factor, information

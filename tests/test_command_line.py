@@ -92,7 +92,7 @@ def test_bad_input_exits_2_and_changes_nothing(capsys, line, message):
     assert (files("results"), Path("log.csv").read_text(), set(Path().iterdir())) == before
 
 
-@pytest.mark.end_to_end
+@pytest.mark.second_stack
 def test_ctrl_c_stops_sampling_and_leaves_earlier_results():
     run("fit --method em --no-report")
     before = files("results")

@@ -67,7 +67,7 @@ def test_the_breakdown_follows_each_skills_templates():
     assert found.by_templates["auc"][4, "bkt"] == pytest.approx(metrics.roc_auc_score(rows["correct"], rows["bkt"]))
 
 
-@pytest.mark.statistical
+@pytest.mark.first_stack
 def test_coin_flips_with_two_skills_score_a_half_once_each():
     rng = np.random.default_rng(1)
     student = np.append(np.zeros(450, int), 1 + np.arange(4000) // 20)

@@ -7,7 +7,7 @@ import pytest
 from knowtrace.cli import main
 from knowtrace.inference.diagnosis import FLAGS
 
-pytestmark = pytest.mark.end_to_end
+pytestmark = pytest.mark.second_stack
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}

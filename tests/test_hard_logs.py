@@ -10,6 +10,8 @@ from oracles import by_parameter, log_of
 
 import knowtrace as kt
 
+pytestmark = pytest.mark.second_stack
+
 METHODS = {
     "em": {"method": "em"},
     "map": {"method": "map"},
@@ -81,7 +83,6 @@ def test_the_same_seed_gives_the_same_fit_whatever_is_drawn_between(request, fit
     assert again.posterior.identical(fit.posterior)
 
 
-@pytest.mark.end_to_end
 def test_an_unguarded_script_finishes_on_the_spawn_start_method(tmp_path):
     (tmp_path / "script.py").write_text(
         "import multiprocessing, knowtrace as kt\n"

@@ -17,7 +17,7 @@ from knowtrace.models.lanes import Lanes
 from knowtrace.models.numpyro_network import Batch, empty_memory, forward, network
 from knowtrace.models.steps import Steps
 
-pytestmark = pytest.mark.statistical
+pytestmark = pytest.mark.first_stack
 
 SMALL = {"slots": 3, "width": 4}
 QUESTIONS = list("abcde")

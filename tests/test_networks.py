@@ -90,7 +90,7 @@ def test_five_answers_give_a_labelled_state_that_agrees_with_the_predictions(log
     np.testing.assert_allclose(variational.state(log, log.students[0])[0], first["mean"], atol=1e-6)
 
 
-@pytest.mark.statistical
+@pytest.mark.first_stack
 def test_two_skills_on_coin_flips_leak_nothing():
     rng = np.random.default_rng(0)
     tags = rng.choice(["a~~b", "b~~c", "a~~c"], 6000)
@@ -116,7 +116,7 @@ def test_an_unseen_question_gets_a_marked_prediction_near_the_base_rate(logs, fi
     assert predicted.query("fallback")["p_correct"].mean() == pytest.approx(table["correct"].mean(), abs=0.12)
 
 
-@pytest.mark.statistical
+@pytest.mark.first_stack
 def test_items_are_questions_on_request():
     rng = np.random.default_rng(0)
     item = rng.integers(4, size=3000)
@@ -205,7 +205,7 @@ def test_alpha_has_the_fewest_failures_within_the_budget(auc, initial, chosen):
     assert choose_alpha(pd.DataFrame(columns, [0, 1, 10, 100])) == chosen
 
 
-@pytest.mark.statistical
+@pytest.mark.first_stack
 def test_the_penalty_removes_failures_that_the_data_invite():
     # Answers tend to alternate, so a right answer really does predict a wrong one.
     flips = np.random.default_rng(0).random((100, 20)) < 0.8

@@ -82,6 +82,7 @@ def test_a_small_skill_borrows_from_the_others(log, posterior):
     assert posterior.population().loc["slip[same]", "mean"]["upper"] < 0
 
 
+@pytest.mark.first_stack
 def test_numpyro_agrees_with_pymc(log, posterior):
     other = kt.fit(log, MODEL, backend="numpyro", chains=2, draws=400, retries=0)
     one, two = posterior.summary(), other.summary()

@@ -2,7 +2,7 @@ import pytest
 
 import knowtrace as kt
 
-pytestmark = pytest.mark.end_to_end
+pytestmark = pytest.mark.second_stack
 
 
 @pytest.fixture(scope="module")

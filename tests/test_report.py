@@ -12,6 +12,8 @@ import knowtrace as kt
 from knowtrace.analysis import findings, plots
 from knowtrace.cli import main
 
+pytestmark = pytest.mark.second_stack
+
 NAMES = ["<script>alert(1)</script>", "=1+1", "$x_1$", "分数 {{ 1 }}"]
 
 

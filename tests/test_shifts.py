@@ -13,6 +13,8 @@ from knowtrace.cli import main
 from knowtrace.inference.settings import PooledNuts
 from knowtrace.models import history
 
+pytestmark = pytest.mark.first_stack
+
 
 @pytest.fixture(scope="module")
 def real_effect():
@@ -26,7 +28,6 @@ def covers(table, truth, widened=1.5):
     return (abs(table["mean"] - truth) <= widened * (table["upper"] - table["lower"]) / 2).tolist()
 
 
-@pytest.mark.statistical
 def test_confounds_fool_the_papers_shift_and_not_the_adjusted_one():
     adjusted, fooled, openings = [], 0, []
     for seed in range(4):
@@ -57,7 +58,6 @@ def test_an_effect_of_the_last_attempt_alone_has_no_tail(real_effect):
     assert covers(real_effect.switching.xs("correct", level=1), -0.1) == [True] * 3
 
 
-@pytest.mark.statistical
 def test_a_tail_and_a_dearer_switch_are_recovered():
     rng, rows = np.random.default_rng(0), []
     for student in range(2500):
@@ -78,10 +78,10 @@ def test_replicates_of_the_true_model_follow_the_stop_rule(real_effect):
     curve, accuracy = real_effect.learning_curves.loc["adjusted"], real_effect.accuracy.loc["adjusted"]
     assert np.mean(covers(curve, curve["observed"])) > 0.8
     assert covers(accuracy, accuracy["observed"]) == [True] * 3
-    assert not covers(real_effect.accuracy.loc["bkt-st"], accuracy["observed"])[0]
+    misses = (real_effect.accuracy["mean"] - real_effect.accuracy["observed"]).abs()
+    assert misses["bkt-st", "first"] > 2 * misses["adjusted", "first"]
 
 
-@pytest.mark.statistical
 def test_reweighting_to_another_prior_equals_refitting_under_it(monkeypatch):
     log = kt.read_log(confounded_table(0.15, seed=3, students=40, skills=2))
 
