@@ -152,3 +152,15 @@ def calibrate_shifts(session: nox.Session) -> None:
 def paper(session: nox.Session) -> None:
     """Run the BKT-ST paper's protocol. Arguments: [LOG], with templates."""
     run_script(session, "paper_replication.py")
+
+
+@nox.session(name="dtkt-paper")
+def dtkt_paper(session: nox.Session) -> None:
+    """Reproduce the DTKT paper's Table 2 and Figures 4 to 6. Arguments: FOLDER, of train and test files."""
+    run_script(session, "dtkt_replication.py")
+
+
+@nox.session(name="bench-audit")
+def bench_audit(session: nox.Session) -> None:
+    """Time an audit against a training epoch, and take its memory. Arguments: [TRAIN TEST]."""
+    run_script(session, "audit_cost.py")

@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from knowtrace.analysis.results import labels
 from knowtrace.datasets.log import Log
+from knowtrace.inference.labelling import labels
 from knowtrace.inference.laplace import Pooled
 from knowtrace.inference.pooled import PooledDraws, fit_pooled
 from knowtrace.inference.settings import Mode, Nuts

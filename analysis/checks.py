@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from scipy import special, stats
 
-from knowtrace.analysis.results import labels, stack
-from knowtrace.inference.labelling import INTERVAL, summarise
+from knowtrace.analysis.results import stack
+from knowtrace.inference.labelling import INTERVAL, labels, summarise
 from knowtrace.inference.pooled import PooledDraws
 from knowtrace.inference.predictive import tally
 from knowtrace.models.compilation import Floats, Ints

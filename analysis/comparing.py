@@ -12,7 +12,8 @@ from scipy import stats
 from knowtrace.analysis.comparison import Comparison
 from knowtrace.analysis.entries import Entry, Given, read_entries
 from knowtrace.analysis.leave_one_out import leave_one_out
-from knowtrace.analysis.results import labels, stack
+from knowtrace.analysis.resampling import resample_students
+from knowtrace.analysis.results import stack
 from knowtrace.analysis.scorecard import METRICS, POOLED, Scorecard, calibration_curve
 from knowtrace.datasets.errors import require_count, require_known
 from knowtrace.datasets.folds import assign_folds
@@ -20,12 +21,10 @@ from knowtrace.datasets.log import Log, codes, first_rows, require_log, sequence
 from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.fitting import fit
-from knowtrace.inference.labelling import INTERVAL
+from knowtrace.inference.labelling import INTERVAL, labels
 from knowtrace.inference.workers import progress_bar, run_tasks
 from knowtrace.models.compilation import Bools, Floats, Ints
 from knowtrace.models.history import template_counts
-
-_RESAMPLES_AT_ONCE = 128
 
 
 class Fold(NamedTuple):
@@ -168,15 +167,11 @@ def _scores(card: Scorecard) -> dict[str, float]:
 
 def _differences(cards: Mapping[str, Scorecard], resamples: int, seed: int, label: str | None) -> xr.Dataset:
     own = list(cards.values())
-    n_students = len(own[0].sums)
 
-    def resample(start: int, stop: Bools) -> Floats:
-        rng, count = np.random.default_rng([seed, start]), min(_RESAMPLES_AT_ONCE, resamples - start)
-        drawn = [np.bincount(rng.integers(n_students, size=n_students), minlength=n_students) for _ in range(count)]
-        weights = np.ascontiguousarray(np.array(drawn, np.int8).T)
-        return np.array([card.scores(weights) for card in own])
+    def scores(weights: Ints) -> Floats:
+        return np.stack([card.scores(weights) for card in own], axis=1)
 
-    drawn = np.hstack(run_tasks(resample, range(0, resamples, _RESAMPLES_AT_ONCE), label, "batch"))
+    drawn = resample_students(scores, len(own[0].sums), resamples, seed, label).swapaxes(0, 1)
     names = ("difference", "lower", "upper", "t", "df", "p_value")
     values = np.full((len(names), len(own), len(own), len(METRICS)), np.nan)
     for base, model in combinations(range(len(own)), 2):

@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from knowtrace.analysis.results import labels
 from knowtrace.datasets.log import Log
 from knowtrace.inference.bkt_fit import BKTFit
+from knowtrace.inference.labelling import labels
 from knowtrace.inference.workers import run_tasks
 from knowtrace.models.compilation import Bools, Floats
 

@@ -63,7 +63,12 @@ def number(spec: str) -> Callable[[Any], str]:
     return lambda value: "\N{EN DASH}" if pd.isna(value) else format(value, spec).replace("-", "\N{MINUS SIGN}")
 
 
-plain, signed, whole, percent = number("z.3f"), number("+z.3f"), number(",.0f"), number(".1%")
+plain, signed, whole, rho = number("z.3f"), number("+z.3f"), number(",.0f"), number("+z.2f")
+
+
+def percent(value: Any) -> str:
+    """A small share is never rounded to none."""
+    return "0%" if value == 0 else "< 0.1%" if 0 < value < 0.001 else number(".1%")(value)
 
 
 def p_value(value: float) -> str:
@@ -71,8 +76,8 @@ def p_value(value: float) -> str:
 
 
 def interval(row: Any, show: Callable[[Any], str] = signed, centre: str = "mean") -> str:
-    """`+0.100 (+0.050 to +0.150)`, or the first alone where there is no interval."""
-    return show(row[centre]) + ("" if pd.isna(row["lower"]) else f" ({show(row['lower'])} to {show(row['upper'])})")
+    """`+0.100 (+0.050 to +0.150)`, or the first alone where there is no interval, or it is a single value."""
+    return show(row[centre]) + f" ({show(row['lower'])} to {show(row['upper'])})" * bool(row["lower"] < row["upper"])
 
 
 def intervals(table: pd.DataFrame, show: Callable[[Any], str] = signed, centre: str = "mean") -> "pd.Series[str]":
@@ -88,6 +93,11 @@ def across(cells: Any) -> pd.DataFrame:
         .fillna(plain(np.nan))
         .rename_axis(columns=None)
     )
+
+
+def rows_of(table: pd.DataFrame, **levels: str) -> pd.DataFrame:
+    """The rows with these labels, indexed by the other levels."""
+    return pd.DataFrame(table.xs(tuple(levels.values()), level=tuple(levels)))
 
 
 def formatted(table: pd.DataFrame, columns: Mapping[str, tuple[str, Callable[[Any], str]]]) -> pd.DataFrame:

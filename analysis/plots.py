@@ -117,13 +117,13 @@ def name_rows(each: Sequence[Axes], names: Iterable[str] | None, count: int) -> 
         if names is not None:
             axes.hlines(np.arange(count), 0, 1, _GUIDE, linewidth=0.4, transform=axes.get_yaxis_transform(), zorder=0)
     if names is not None:
-        each[0].set_yticks(range(count), map(_shortened, names), fontsize=9, parse_math=False)
+        each[0].set_yticks(range(count), map(shortened, names), fontsize=9, parse_math=False)
 
 
 def legend(figure: Figure, axes: Axes) -> None:
     handles, names = axes.get_legend_handles_labels()
     box = figure.legend(
-        handles, map(_shortened, names), loc="outside upper right", ncols=min(len(names), 3), frameon=False
+        handles, map(shortened, names), loc="outside upper right", ncols=min(len(names), 3), frameon=False
     )
     for text in box.get_texts():
         text.set_parse_math(False)
@@ -139,7 +139,7 @@ def as_svg(figure: Figure) -> str:
     return document[document.index("<svg") :]
 
 
-def _shortened(name: str) -> str:
+def shortened(name: str, most: int = _LONGEST_NAME) -> str:
     """Long names lose their middle, since similar ones differ at either end. XML allows no control characters."""
     name = " ".join("".join(letter if letter.isprintable() else " " for letter in name).split())
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 13]}…{name[-12:]}"
+    return name if len(name) <= most else f"{name[: most - most // 3 - 1]}…{name[-(most // 3) :]}"

@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -28,7 +27,7 @@ class Result:
     name: ClassVar[str]
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write netCDF that `knowtrace.load` and `xarray.open_datatree` open. It holds no student's answers."""
+        """Write netCDF that `knowtrace.load` and `xarray.open_datatree` open. It names no student."""
         tree = storage.as_tree(self.groups, analysis=self.name, provenance=self.provenance)
         storage.write(tree, Path(path).expanduser())
 
@@ -45,8 +44,3 @@ def stack(parts: Mapping[Any, xr.Dataset], dimension: str) -> xr.Dataset:
     return xr.concat(
         list(parts.values()), pd.Index(list(parts), name=dimension, dtype=object), data_vars="all", join="exact"
     )
-
-
-def labels(names: Any) -> np.ndarray:
-    """Text as netCDF stores it, whatever its length."""
-    return np.array(list(names), dtype=object)

@@ -11,7 +11,7 @@ import xarray as xr
 from knowtrace.analysis.adjustment import QUANTITIES, Adjustment
 from knowtrace.analysis.checks import REPLICATES, prior_sensitivity, replicated_accuracy
 from knowtrace.analysis.comparing import paired_test
-from knowtrace.analysis.results import labels, stack
+from knowtrace.analysis.results import stack
 from knowtrace.analysis.shift_record import Shifts
 from knowtrace.datasets.errors import DataError, require_count
 from knowtrace.datasets.log import Log
@@ -19,7 +19,7 @@ from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit, spaced
 from knowtrace.inference.diagnosis import DOUBTS
 from knowtrace.inference.fitting import fit, resolve
-from knowtrace.inference.labelling import summarise
+from knowtrace.inference.labelling import labels, summarise
 from knowtrace.inference.settings import Mode, Nuts
 from knowtrace.models.bkt import BKTST
 from knowtrace.models.history import (
@@ -91,13 +91,9 @@ def shifts(
     require_count("seed", seed, least=0)
     method, backend, chosen = resolve(BKTST(pooled=True), method, backend, settings)
     assert isinstance(chosen, Mode | Nuts)
-    if not (skills := comparable_skills(log)):
-        raise DataError("No skill can show a shift. That takes a template that repeats, and another that follows it.")
-    if (counts := template_counts(log)).max() > MOST_TEMPLATES:
-        raise DataError(
-            f"Skill {log.skills[counts.argmax()]!r} has {counts.max():,} templates, and the limit is {MOST_TEMPLATES}. "
-            "Check that the template column does not hold problem ids, or select the other skills."
-        )
+    if reason := obstacle(log):
+        raise DataError(reason)
+    skills = comparable_skills(log)
     record, given = log.record(), list(fits)
     if any(own.provenance.get("data", {}).get("sha256") != record["sha256"] for own in given):
         raise DataError("The fits that were passed must be of this same log.")
@@ -153,6 +149,24 @@ def shifts(
     return Shifts(groups, storage.as_saved(provenance))
 
 
+def obstacle(log: Log) -> str | None:
+    """Why the shifts of this log cannot be estimated, if they cannot."""
+    if not comparable_skills(log):
+        return "No skill can show a shift. That takes a template that repeats, and another that follows it."
+    if (counts := template_counts(log)).max() > MOST_TEMPLATES:
+        return (
+            f"Skill {log.skills[counts.argmax()]!r} has {counts.max():,} templates, and the limit is {MOST_TEMPLATES}. "
+            "Check that the template column does not hold problem ids, or select the other skills."
+        )
+    return None
+
+
+def unadjusted_shift(fitted: BKTFit) -> xr.DataArray:
+    """(quantity, chain, draw, skill): a BKT-ST fit's guess and slip, same minus different."""
+    rates = fitted.posterior[list(SHIFTED)].to_dataarray("quantity")
+    return rates.sel(condition="same", drop=True) - rates.sel(condition="different", drop=True)
+
+
 def _over_skills(shift: xr.DataArray) -> xr.Dataset:
     spread = shift.std("skill").mean(["chain", "draw"]).where(shift.sizes["skill"] > 1)
     return summarise(shift.mean("skill")).assign(spread=spread)
@@ -170,8 +184,7 @@ def _skill_checks(shift: xr.DataArray) -> xr.Dataset:
 
 def _unadjusted(fitted: BKTFit, skills: list[str]) -> xr.Dataset:
     """The paper's shift, with its t-test over the skills' estimates."""
-    rates = fitted.posterior[list(SHIFTED)].sel(skill=skills).to_dataarray("quantity")
-    shift = rates.sel(condition="same", drop=True) - rates.sel(condition="different", drop=True)
+    shift = unadjusted_shift(fitted).sel(skill=skills)
     tests = np.transpose([paired_test(gaps) for gaps in shift.mean(["chain", "draw"]).to_numpy()])
     columns = {name: ("quantity", values) for name, values in zip(("t", "df", "p_value"), tests, strict=True)}
     return _over_skills(shift).assign(columns).reindex(quantity=labels(QUANTITIES))
@@ -185,7 +198,7 @@ def _doubtful(fitted: BKTFit, skills: list[str]) -> list[str]:
 def _parameters(paper: Mapping[str, BKTFit], log: Log) -> xr.Dataset:
     order = {"skill": labels(log.skills), "parameter": labels(next(iter(paper.values())).model.labels)}
     parts = {
-        name: own.summary().set_index(list(order))[["mean"]].to_xarray().reindex(order) for name, own in paper.items()
+        name: own.means().set_index(list(order))[["mean"]].to_xarray().reindex(order) for name, own in paper.items()
     }
     answers = log.frame.groupby("skill").size().to_numpy()
     return stack(parts, "method").assign(templates=("skill", template_counts(log)), answers=("skill", answers))

@@ -1,7 +1,7 @@
 """Output that is whole or absent, and tables whose text stays text in a spreadsheet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,8 +14,8 @@ _FORMULA = re.compile(r"(?![-+][0-9.]+$)\s*[-+=@]")
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """A scratch folder whose files replace those in `folder` only if the block succeeds."""
+def staged(folder: Path, outdated: Iterable[Path] = ()) -> Iterator[Path]:
+    """A scratch folder whose files replace those in `folder`, and the `outdated` ones, only if the block succeeds."""
     try:
         # The nearest existing folder is on the target's file system, so each move is atomic.
         existing = next(place for place in (folder, *folder.absolute().parents) if place.exists())
@@ -31,6 +31,8 @@ def staged(folder: Path) -> Iterator[Path]:
                 target.parent.mkdir(parents=True, exist_ok=True)
             for file, target in moves.items():
                 file.replace(target)
+            for file in set(outdated) - set(moves.values()):
+                file.unlink(missing_ok=True)
     except OSError as error:
         raise DataError(f"Cannot write to {folder}: {error.strerror or error}.") from error
 

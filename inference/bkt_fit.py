@@ -1,6 +1,8 @@
 """A fit of the BKT family, by any method."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -12,10 +14,12 @@ from knowtrace.inference.diagnosis import MEANINGLESS
 from knowtrace.inference.labelling import INTERVAL, label_draws, plain_draws, summarise
 from knowtrace.inference.record import Fit
 from knowtrace.models.bkt import BKT
+from knowtrace.models.bkt_tracer import BKTTracer
 from knowtrace.models.compilation import Bools, Floats
 from knowtrace.models.pooling import draw_prior
 from knowtrace.models.skills import Skills
 from knowtrace.models.tables import parameter_table
+from knowtrace.models.tracer import Tracer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,11 +100,9 @@ class BKTFit(Fit):
         A replicate gives each (skill, student) sequence's number of `attempts` and of `right` answers.
         Simulated students stop as the log's did, three right in a row included.
         """
-        require_count("draws", draws)
         require_count("seed", seed, least=0)
         skills, label = self._fitted(log), "replicating" if progress else None
-        chains, length = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
-        kept = self.posterior.isel(draw=spaced(length, -(-draws // chains)))
+        chains, kept = self.posterior.sizes["chain"], self._thinned(draws).posterior
         seeds = np.random.SeedSequence(seed).spawn(3)
         prior = draw_prior(self.model, len(skills), draws, np.random.default_rng(seeds[0]))
         replicates = predictive.replicate(skills, plain_draws(self.model, kept), chains, seeds[1], label)
@@ -119,6 +121,13 @@ class BKTFit(Fit):
         draws = self.posterior[["population_mean", "population_sd"]].rename(population_mean="mean", population_sd="sd")
         return summarise(draws.to_dataarray("of")).to_dataframe(["term", "of"])[["mean", "lower", "upper"]]
 
+    def tracers(self, draws: int = 100) -> Iterator[Tracer]:
+        thinned = self._thinned(draws)
+        values = plain_draws(self.model, thinned.posterior)
+        applied = cache(lambda log: thinned.applied_to(log, values.shape[1])[:2])
+        known = thinned._class_rates(self.skills, values.shape[1])[0]
+        return (BKTTracer(self.model, self.skills, known[..., d], applied, d) for d in range(values.shape[1]))
+
     def check(self) -> None:
         draws = plain_draws(self.model, self.posterior)
         if not ((draws >= 0) & (draws <= 1)).all() or self.diagnostics["flag"].shape != draws.shape[::2]:
@@ -134,11 +143,22 @@ class BKTFit(Fit):
 
     def applied_to(self, log: Log, draws: int) -> tuple[Skills, Floats, Bools]:
         """The log in the model's classes, their rates as (classes, 5, draws), and which classes are fallbacks."""
+        skills = Skills.from_log(self.model, log)
+        return skills, *self._class_rates(log.skills, draws)
+
+    def _class_rates(self, skills: list[str], draws: int) -> tuple[Floats, Bools]:
         require_count("draws", draws)
-        skills, values = Skills.from_log(self.model, log), plain_draws(self.model, self.posterior)
+        values = plain_draws(self.model, self.posterior)
         kept = spaced(values.shape[1], draws)
         newcomer = plain_draws(self.model, self.groups["new_skill"])[0, kept] if self.model.pooled else None
-        return skills, *tracing.class_rates(skills, values[:, kept], self.diagnostics, newcomer)
+        return tracing.class_rates(self.model, skills, values[:, kept], self.diagnostics, newcomer)
+
+    def _thinned(self, draws: int) -> "BKTFit":
+        """About so many draws, equally many from each chain."""
+        require_count("draws", draws)
+        kept = spaced(self.posterior.sizes["draw"], -(-draws // self.posterior.sizes["chain"]))
+        groups = {name: self.groups[name].isel(draw=kept) for name in ("posterior", "new_skill") if name in self.groups}
+        return replace(self, groups={**groups, "diagnostics": self.diagnostics})
 
     def _fitted(self, log: Log) -> Skills:
         skills = Skills.from_log(self.model, log)

@@ -83,18 +83,32 @@ def fit(
     >>> fit(kt.example_log(), "bkt-st", method="map").posterior["guess"].dims
     ('chain', 'draw', 'skill', 'condition')
     """
+    return fit_each_alpha(log, model, method=method, backend=backend, seed=seed, progress=progress, **settings)[0]
+
+
+def fit_each_alpha(
+    log: Log,
+    model: str | Model,
+    *,
+    method: str | None,
+    backend: str | None = None,
+    seed: int,
+    progress: bool,
+    **settings: Any,
+) -> list[Fit]:
+    """What `fit` returns, followed by the networks that a sweep of DTKT's alpha trained and did not choose."""
     model = as_model(model)
     method, backend, chosen = resolve(model, method, backend, settings)
     require_count("seed", seed, least=0)
     label = f"{model.name} by {method}" if progress else None
     if isinstance(model, BKT):
-        groups = _bkt_groups(Skills.from_log(model, log), chosen, backend, seed, label)
+        found = [_bkt_groups(Skills.from_log(model, log), chosen, backend, seed, label)]
         priors: dict[str, Any] = dict(zip(model.labels, model.prior_shapes.tolist(), strict=True))
     else:
         from knowtrace.inference.network_fitting import train_network
 
         assert isinstance(chosen, Training)
-        groups = train_network(model, log, method == "svi", chosen, seed, label)
+        found = train_network(model, log, method == "svi", chosen, seed, label)
         priors = {name: own.prior for name, own in model.weights.items()}
     provenance = {
         "method": method,
@@ -105,7 +119,7 @@ def fit(
         "data": log.record(),
         "versions": storage.versions(_methods(model)[method].backends[backend]),
     }
-    return assemble(model, groups, storage.as_saved(provenance))
+    return [assemble(model, groups, storage.as_saved(provenance)) for groups in found]
 
 
 def from_parameters(model: str | BKT, table: pd.DataFrame) -> BKTFit:

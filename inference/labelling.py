@@ -1,6 +1,6 @@
 """Between plain arrays of parameters and ArviZ's labelled groups."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,11 @@ from knowtrace.models.compilation import Floats
 INTERVAL = (0.025, 0.975)
 
 _DIMS = ("chain", "draw", "skill")
+
+
+def labels(names: Iterable[Any]) -> NDArray[Any]:
+    """Text as netCDF stores it, whatever its length."""
+    return np.array(list(names), dtype=object)
 
 
 def label_draws(model: BKT, names: list[str], values: Floats) -> xr.Dataset:
@@ -31,6 +36,12 @@ def plain_draws(model: BKT, draws: xr.Dataset) -> Floats:
     columns = [draws[rate].sel(condition=name) if name else draws[rate] for rate, name in model.parameters]
     values = np.stack([column.transpose("skill", "chain", "draw").to_numpy() for column in columns], axis=-1)
     return values.reshape(len(values), -1, len(columns))
+
+
+def stacked_draws(draws: xr.DataArray) -> Floats:
+    """(chains * draws, ...)."""
+    values = draws.transpose("chain", "draw", ...).to_numpy()
+    return values.reshape(-1, *values.shape[2:])
 
 
 def summarise(draws: xr.DataArray) -> xr.Dataset:
@@ -57,4 +68,4 @@ def label_statistics(names: list[str], statistics: Mapping[str, NDArray[Any]]) -
 
 def _coordinates(names: list[str], values: NDArray[Any]) -> dict[str, NDArray[Any]]:
     chains, draws = values.shape[:2]
-    return {"chain": np.arange(chains), "draw": np.arange(draws), "skill": np.array(names, dtype=object)}
+    return {"chain": np.arange(chains), "draw": np.arange(draws), "skill": labels(names)}

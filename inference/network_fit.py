@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import compress
 from typing import Any
 
@@ -20,8 +21,10 @@ from knowtrace.inference.workers import progress_bar
 from knowtrace.models import unrolling
 from knowtrace.models.compilation import Floats
 from knowtrace.models.dkvmn import Layers, Weights
+from knowtrace.models.network_tracer import NetworkTracer
 from knowtrace.models.networks import DKVMN, DTKT, FAILURE_THRESHOLD
 from knowtrace.models.steps import Steps
+from knowtrace.models.tracer import Tracer
 
 _FEWEST_ANSWERS = 10
 
@@ -73,7 +76,7 @@ class NetworkFit(Fit):
 
         The columns are those of every Fit, and the first is `item` where questions are items.
         """
-        found = self._average(lambda weights: unrolling.first_answers(self.model, weights), 100, None)
+        found = self._average(lambda weights: unrolling.first_answers(self.model.structure, weights), 100, None)
         first, right, _ = found["mean"]
         names = ["first", "after_right", "after_wrong"]
         index = pd.MultiIndex.from_product([self.questions, names], names=[self.model.questions, "parameter"])
@@ -96,7 +99,8 @@ class NetworkFit(Fit):
         """
         lanes = unrolling.in_lanes(Steps.from_log(self.model, log, self.questions))
         label, rows = "predicting" if progress else None, first_rows(log.frame)
-        found = self._average(lambda weights: unrolling.predictions(self.model, weights, lanes)[0], draws, label)
+        network = self.model.structure
+        found = self._average(lambda weights: unrolling.predictions(network, weights, lanes)[0], draws, label)
         step = lanes.steps.step_of_row[rows]
         columns = _columns("p_correct", found, step, lanes.steps.fallback[step])
         return log.frame[["student", "response", "correct"]].iloc[rows].assign(**columns)
@@ -111,8 +115,7 @@ class NetworkFit(Fit):
         label, step = "tracing" if progress else None, lanes.steps.step_of_row
 
         def logits(weights: Weights) -> ArrayLike:
-            predicted = unrolling.predictions(self.model, weights, lanes)[0][step]
-            before, after = unrolling.around_answers(self.model, weights, lanes)
+            (predicted, before, after, *_), _ = unrolling.around_answers(self.model.structure, weights, lanes)
             return np.array([predicted, before, after, after, np.full_like(after, np.nan)])
 
         found = self._average(logits, draws, label)
@@ -166,6 +169,11 @@ class NetworkFit(Fit):
         sds, rng = self._plain("posterior_sd"), np.random.default_rng(self.provenance["seed"])
         for _ in range(draws):
             yield {name: mean + sds[name] * rng.standard_normal(mean.shape, np.float32) for name, mean in means.items()}
+
+    def tracers(self, draws: int = 100) -> Iterator[Tracer]:
+        network, questions = self.model.structure, self.questions
+        lanes_of = cache(lambda log: unrolling.in_lanes(Steps.from_log(network, log, questions)))
+        return (NetworkTracer(network, weights, questions, lanes_of) for weights in self.weights(draws))
 
     def check(self) -> None:
         shapes = self.model.shapes(len(self.questions))

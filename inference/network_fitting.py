@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.log import Log
+from knowtrace.inference.labelling import labels
 from knowtrace.inference.settings import Training
 from knowtrace.inference.training import MEASURES, Run, Trainer, part
 from knowtrace.inference.workers import progress_bar, run_tasks
@@ -20,7 +21,8 @@ from knowtrace.models.networks import AUC_BUDGET, DKVMN, DTKT, FAILURE_THRESHOLD
 
 def train_network(
     model: DKVMN, log: Log, spread: bool, settings: Training, seed: int, label: str | None
-) -> dict[str, xr.Dataset]:
+) -> list[dict[str, xr.Dataset]]:
+    """The groups of the network at each alpha, the chosen one first."""
     alphas = _alphas(model, settings)
     trainer = Trainer.prepare(model, log, spread, settings, seed)
 
@@ -35,17 +37,15 @@ def train_network(
     with progress_bar(label, None, " epochs") as bar:
         runs, scores = zip(*run_tasks(train, alphas, None), strict=True)
     sweep = pd.DataFrame(scores, pd.Index(alphas, name="alpha"))
-    chosen = choose_alpha(sweep)
-    best, steps = runs[alphas.index(chosen)].best, trainer.training.steps
-    answers = np.bincount(steps.question_of_row, minlength=len(trainer.questions) + 1)[:-1]
-    groups = {
-        "posterior": _label_weights(model, trainer.questions, part(best, "mean")),
-        "diagnostics": xr.Dataset({"answers": ("question", answers)}, {"question": _labels(trainer.questions)}),
-        "training": _label_training(sweep, runs).assign_attrs(alpha=chosen),
-    }
-    if spread:
-        groups["posterior_sd"] = _label_weights(model, trainer.questions, part(best, "sd"))
-    return groups
+    chosen, training = choose_alpha(sweep), _label_training(sweep, runs)
+    answers = np.bincount(trainer.training.steps.question_of_row, minlength=len(trainer.questions) + 1)[:-1]
+    diagnostics = xr.Dataset({"answers": ("question", answers)}, {"question": labels(trainer.questions)})
+    parts = {"posterior": "mean", "posterior_sd": "sd"} if spread else {"posterior": "mean"}
+    return [
+        {name: _label_weights(model, trainer.questions, part(run.best, kind)) for name, kind in parts.items()}
+        | {"diagnostics": diagnostics, "training": training.assign_attrs(alpha=alpha)}
+        for alpha, run in sorted(zip(alphas, runs, strict=True), key=lambda pair: pair[0] != chosen)
+    ]
 
 
 def choose_alpha(sweep: pd.DataFrame) -> float:
@@ -65,12 +65,12 @@ def _alphas(model: DKVMN, settings: Training) -> list[float]:
 def _assess(trainer: Trainer, run: Run) -> dict[str, float]:
     weights, best_epoch = part(run.best, "mean"), trainer.best_epoch(run)
     at_best = dict(zip(MEASURES, run.history[best_epoch - 1], strict=True))
-    first, after_right, _ = expit(np.asarray(unrolling.first_answers(trainer.model, weights)))
+    first, after_right, _ = expit(np.asarray(unrolling.first_answers(trainer.model.structure, weights)))
     reached = np.nan
     if (lanes := trainer.validation) is not None and lanes.steps.correct.any():
-        before, after = expit(unrolling.around_answers(trainer.model, weights, lanes))
+        around, _ = unrolling.around_answers(trainer.model.structure, weights, lanes)
         right = lanes.steps.correct[lanes.steps.step_of_row] == 1
-        reached = np.mean(after - before < -FAILURE_THRESHOLD, where=right)
+        reached = float(np.mean(expit(around.after) - expit(around.before) < -FAILURE_THRESHOLD, where=right))
     return {
         "auc": at_best["auc"],
         "log_loss": at_best["log_loss"],
@@ -87,16 +87,12 @@ def _label_weights(model: DKVMN, questions: list[str], weights: Mapping[str, Any
     arrays = {
         name: (("chain", "draw", *own.dims), np.array(weights[name])[None, None]) for name, own in model.weights.items()
     }
-    return xr.Dataset(arrays, {"chain": [0], "draw": [0], "question": _labels([*questions, ""])})
+    return xr.Dataset(arrays, {"chain": [0], "draw": [0], "question": labels([*questions, ""])})
 
 
 def _label_training(sweep: pd.DataFrame, runs: Sequence[Run]) -> xr.Dataset:
     histories = [
-        xr.DataArray(run.history, [("epoch", np.arange(len(run.history)) + 1), ("measure", _labels(MEASURES))])
+        xr.DataArray(run.history, [("epoch", np.arange(len(run.history)) + 1), ("measure", labels(MEASURES))])
         for run in runs
     ]
     return sweep.to_xarray().assign(history=xr.concat(histories, sweep.index, join="outer"))
-
-
-def _labels(names: Sequence[str]) -> np.ndarray:
-    return np.array(names, dtype=object)

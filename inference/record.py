@@ -1,7 +1,7 @@
 """The Fit: what every model and method returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ from knowtrace.datasets.log import Log
 from knowtrace.inference import storage
 from knowtrace.inference.diagnosis import FLAGS
 from knowtrace.models.catalogue import Model
+from knowtrace.models.tracer import Tracer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,6 +67,10 @@ class Fit(ABC):
     @abstractmethod
     def trace(self, log: Log, *, draws: int = ..., progress: bool = True) -> pd.DataFrame:
         """The log's rows, with mastery before and after each answer."""
+
+    @abstractmethod
+    def tracers(self, draws: int = ...) -> Iterator[Tracer]:
+        """A `Tracer` for each of about so many draws, chain after chain. Every call gives the same ones."""
 
     @abstractmethod
     def check(self) -> None:

@@ -10,6 +10,7 @@ import xarray as xr
 from knowtrace.inference.diagnosis import MEANINGLESS
 from knowtrace.inference.labelling import INTERVAL
 from knowtrace.inference.workers import run_tasks
+from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Bools, Floats, Ints
 from knowtrace.models.filtering import run_filter, run_smoother
 from knowtrace.models.likelihood import GUESS, SLIP
@@ -22,21 +23,20 @@ _CELLS = 100_000
 
 
 def class_rates(
-    skills: Skills, draws: Floats, diagnostics: xr.Dataset, newcomer: Floats | None
+    model: BKT, skills: list[str], draws: Floats, diagnostics: xr.Dataset, newcomer: Floats | None
 ) -> tuple[Floats, Bools]:
-    """The rates of the log's (skill, condition) classes as (classes, 5, draws), and which are fallbacks.
+    """The rates of some skills' (skill, condition) classes as (classes, 5, draws), and which are fallbacks.
 
     A skill that the fit never saw gets the mean over its skills, draw by draw. So do the guess and slip of a
     condition that never arose in a skill. `draws` is (the fit's skills, draws, parameters).
     A pooled fit has draws for such conditions already, and those of a `newcomer` for such skills.
     """
-    model = skills.model
     flags = pd.Series(diagnostics["flag"].to_numpy().ravel())
     informed = ~flags.str.contains(MEANINGLESS).to_numpy().reshape(len(draws), 1, -1)
     weights = np.where(informed.any(axis=0), informed, True)
     population = (draws * weights).sum(axis=0) / weights.sum(axis=0) if newcomer is None else newcomer
 
-    position = diagnostics.get_index("skill").get_indexer(pd.Index(skills.log.skills))
+    position = diagnostics.get_index("skill").get_indexer(pd.Index(skills))
     unseen = np.repeat(position[:, None] < 0, len(model.parameters), axis=1)
     if "evidence" in diagnostics:
         conditional = [parameter.condition is not None for parameter in model.parameters]

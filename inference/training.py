@@ -94,7 +94,8 @@ class Trainer:
         validation = None if held is None else unrolling.in_lanes(Steps.from_log(model, held, questions))
         # Each run is given its alpha as data, so all alphas share their compiled code and their checkpoints' names.
         model = replace(model, alpha=0.0) if isinstance(model, DTKT) else model
-        return cls(model, spread, settings, seed, log.digest(), questions, training, validation)
+        digest = "" if settings.checkpoint is None else log.digest()
+        return cls(model, spread, settings, seed, digest, questions, training, validation)
 
     def train(self, alpha: float, report: Callable[[Run], None], stop: Bools) -> Run:
         """Train from the checkpoint, or else from random weights. A true `stop[0]` raises CancelledError."""

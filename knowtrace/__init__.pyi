@@ -1,6 +1,11 @@
+from .analysis.audit_record import Audit as Audit
+from .analysis.auditing import audit as audit
 from .analysis.comparing import compare as compare
 from .analysis.comparison import Comparison as Comparison
 from .analysis.loading import load as load
+from .analysis.reliability import compare_audits as compare_audits
+from .analysis.reliability import train_and_audit as train_and_audit
+from .analysis.reliability_record import Reliability as Reliability
 from .analysis.report import write_report as write_report
 from .analysis.scores import score as score
 from .analysis.shift_record import Shifts as Shifts
@@ -25,3 +30,4 @@ from .models.networks import SmoothDKVMN as SmoothDKVMN
 from .models.sequences import Sequences as Sequences
 from .models.simulation import simulate as simulate
 from .models.simulation import typical_parameters as typical_parameters
+from .models.tracer import Tracer as Tracer

@@ -41,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         ("predict", "apply a saved fit to a log", _predict),
         ("compare", "cross-validate models over students", _compare),
         ("shifts", "estimate how far a repeated template moves guess and slip", _shifts),
+        ("audit", "check whether models' predictions move as they should, on held-out students", _audit),
         ("report", "rebuild the report from saved results, or make one from a log", _report),
         ("simulate", "write a simulated log of skill-builders", _simulate),
     ):
@@ -52,6 +53,11 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     _analysis(parser)
     _modelling(parser)
     parser.add_argument("--no-report", dest="report", action="store_false", help="only fit: no analyses and no report")
+    parser.add_argument(
+        "--networks",
+        action=argparse.BooleanOptionalAction,
+        help="also train the networks, and audit all models (default: only with no DATA, --model or --method)",
+    )
     add = parser.add_argument_group("extra groups in the BKT family's fit files").add_argument
     add("--log-likelihood", action="store_true", help="the log-likelihood by student, for az.loo")
     add("--student-ids", action="store_true", help="the same, labelled with the students' ids")
@@ -76,6 +82,22 @@ def _shifts(parser: argparse.ArgumentParser) -> None:
     _sampling(_group(parser, "settings", "the method's settings"))
 
 
+def _audit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sources",
+        nargs="*",
+        type=Path,
+        metavar="SOURCE",
+        help="a log to train on (default: a bundled, simulated one); or saved fits, and a log to audit them on",
+    )
+    parser.add_argument("--test", type=Path, metavar="FILE", help="a log of other students, to audit on")
+    add = _group(parser, "analysis", "the audit")
+    add("--held-out", type=float, metavar="SHARE", help="the share of students to audit on (default: 0.3)")
+    add("--threshold", type=float, help="the fall in P(correct) that counts as a failure (default: 0.001)")
+    _output(parser)
+    _modelling(parser, "bkt, bkt-st, dkvmn, dtkt, dkvmn-monotone, and a dkvmn that is told of templates")
+
+
 def _report(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
@@ -89,8 +111,14 @@ def _report(parser: argparse.ArgumentParser) -> None:
 
 
 def _analysis(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", nargs="?", type=Path, metavar="DATA", help="the log (default: a bundled, simulated one)"
+    )
+    _output(parser)
+
+
+def _output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", nargs="?", type=Path, metavar="DATA", help="the log (default: a bundled, simulated one)")
     add("--out", type=Path, default=Path("results"), metavar="DIR", help="where to write (default: results)")
     add("--backend", help="for nuts: pymc (the default) or numpyro")
     add("--seed", type=int, default=0, help="the same seed gives the same fit (default: 0)")
@@ -106,15 +134,14 @@ def _sampling(add: Callable[..., object]) -> None:
     add("--retries", type=int, help="nuts: how often to resample a skill that fails its checks")
 
 
-def _modelling(parser: argparse.ArgumentParser) -> None:
+def _modelling(parser: argparse.ArgumentParser, default: str = "bkt, and bkt-st where there are templates") -> None:
     add: Callable[..., object] = parser.add_argument
     add(
         "--model",
         dest="models",
         action="append",
         metavar="NAME[:METHOD]",
-        help="bkt, bkt-st, dkvmn, dtkt, dkvmn-smooth or dkvmn-monotone; repeat for several "
-        "(default: bkt, and bkt-st where there are templates)",
+        help=f"bkt, bkt-st, dkvmn, dtkt, dkvmn-smooth or dkvmn-monotone; repeat for several (default: {default})",
     )
     add("--method", help="em, map, nuts or svi (default: nuts for the BKT family, map for networks)")
     add(

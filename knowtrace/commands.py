@@ -11,6 +11,7 @@ from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.writing import staged, write_csv
 from knowtrace.inference.diagnosis import FLAGS
 from knowtrace.jobs import Assignments, plan_jobs
+from knowtrace.models.catalogue import default_models
 from knowtrace.paths import CHECKPOINTS, discard_checkpoints, load_fit, protect, read_data, read_folds
 
 
@@ -24,20 +25,30 @@ def fit(
     student_ids: bool,
     predictive: bool,
     report: bool,
+    networks: bool | None,
     quiet: bool,
     seed: int,
     **modelling: Any,
 ) -> None:
     say, log = _printer(quiet), read_data(data, reading, only_skill)
-    jobs = plan_jobs(log, out / CHECKPOINTS, **modelling)
+    if networks and not report:
+        raise DataError("--networks adds an audit to the report. To fit a network alone, name it with --model.")
+    if networks is None:
+        networks = report and data is None and not (modelling["models"] or modelling["method"])
+    planned = plan_jobs(log, out / CHECKPOINTS, networks=networks, **modelling)
+    jobs = planned[: len(set(modelling["models"] or default_models(log)))]
+    audited = planned if any(isinstance(job.model, kt.DKVMN) for job in planned) else []
     if (log_likelihood or student_ids or predictive) and not any(isinstance(job.model, kt.BKT) for job in jobs):
         raise DataError("--log-likelihood, --student-ids and --predictive are for the BKT family.")
     files = [f"{job.model.name}.{kind}" for job in jobs for kind in ("nc", "csv")] + ["report.html"] * report
-    protect([data], [out / file for file in [*files, "comparison.nc", "shifts.nc"]])
+    protect([data], [out / file for file in [*files, "comparison.nc", "shifts.nc", "reliability.nc"]])
     say(log)
 
-    fits, outdated = [], list[Path]()
-    with staged(out) as scratch:
+    if report:
+        from knowtrace.analysis.report import files_beside, write_page
+
+    fits = []
+    with staged(out, files_beside(out / "report.html") if report else ()) as scratch:
         for model, keywords in jobs:
             fitted = kt.fit(log, model, seed=seed, progress=not quiet, **keywords)
             if isinstance(fitted, kt.BKTFit) and (log_likelihood or student_ids):
@@ -49,18 +60,15 @@ def fit(
             say(_describe(fitted))
             fits.append(fitted)
         if report:
-            from knowtrace.analysis.report import write_staged
             from knowtrace.analysis.study import follow_up
 
-            analyses = follow_up(log, fits, seed, not quiet)
+            analyses = follow_up(log, fits, audited, seed, not quiet)
             for result in analyses:
                 result.save(scratch / f"{result.name}.nc")
                 files.insert(-1, f"{result.name}.nc")
                 say(f"\n{result}")
-            outdated = write_staged([*fits, *analyses], out / "report.html", scratch)
-    for file in outdated:
-        file.unlink()
-    discard_checkpoints(out / CHECKPOINTS, [job.model.name for job in jobs])
+            write_page([*fits, *analyses], scratch / "report.html")
+    discard_checkpoints(out / CHECKPOINTS, [job.model.name for job in planned])
     say(f"\nWrote {', '.join(files)} to {out.absolute()}")
 
 
@@ -112,6 +120,49 @@ def shifts(
         result.save(scratch / "shifts.nc")
         write_csv(result.skills.reset_index(), scratch / "shifts.csv")
     say(f"\n{result}\n\nWrote shifts.nc, shifts.csv to {out.absolute()}")
+
+
+def audit(
+    *,
+    sources: Sequence[Path],
+    test: Path | None,
+    reading: Mapping[str, Any],
+    only_skill: list[str] | None,
+    out: Path,
+    quiet: bool,
+    seed: int,
+    analysis: dict[str, Any],
+    **modelling: Any,
+) -> None:
+    from knowtrace.analysis.report import files_beside, write_page
+
+    saved, logs = ([path for path in sources if (path.suffix == ".nc") == is_fit] for is_fit in (True, False))
+    if logs[1:]:
+        raise DataError(f"An audit takes one log, not {listing(logs)}. Name that of the held-out students with --test.")
+    if "held_out" in analysis and (test or saved):
+        raise DataError("--held-out splits one log for training. It does not apply with --test or with saved fits.")
+    if saved and any(modelling.values()):
+        raise DataError("Saved fits are audited as they are. Leave out the options that choose and fit models.")
+    files = ["reliability.nc", "reliability.csv", "reliability.html"]
+    protect([*sources, test], [out / file for file in files])
+    say, log = _printer(quiet), read_data(next(iter(logs), None if not saved else test), reading, only_skill)
+    others = read_data(test, reading, only_skill) if test and (logs or not saved) else None
+    say(log)
+    analysis |= {"seed": seed, "progress": not quiet}
+    jobs = [] if saved else plan_jobs(log, out / CHECKPOINTS, networks=not modelling["models"], **modelling)
+    with staged(out, files_beside(out / files[2])) as scratch:
+        if saved:
+            stems = {path.stem for path in saved}
+            fits = {path.stem if len(stems) == len(saved) else str(path): load_fit(path) for path in saved}
+            result = kt.compare_audits(fits, others or log, training=log if others else None, **analysis)
+        else:
+            analysis |= {"held_out": others} if others else {}
+            result = kt.train_and_audit(log, jobs, **analysis)
+        result.save(scratch / files[0])
+        write_csv(result.table.reset_index(), scratch / files[1])
+        write_page(result, scratch / files[2])
+    discard_checkpoints(out / CHECKPOINTS, [job.model.name for job in jobs])
+    say(f"\n{result}\n\nWrote {', '.join(files)} to {out.absolute()}")
 
 
 def log_to_report(sources: Sequence[Path]) -> list[str] | None:

@@ -10,7 +10,7 @@ from knowtrace.datasets.errors import DataError, require_known
 from knowtrace.datasets.log import Log
 from knowtrace.inference.fitting import setting_names
 from knowtrace.models.bkt import BKT, Beta
-from knowtrace.models.catalogue import as_model, default_models
+from knowtrace.models.catalogue import as_model, default_models, default_networks
 
 Assignments = Sequence[tuple[str, list[float]]]
 
@@ -25,22 +25,29 @@ def plan_jobs(
     method: str | None,
     backend: str | None,
     settings: Mapping[str, Any],
+    networks: bool = False,
 ) -> list[Entry]:
-    """Whatever cannot be fitted is refused here, before any model takes time."""
-    jobs, used, parameters = [], set(), list[str]()
+    """Whatever cannot be fitted is refused here, before any model takes time.
+
+    With `networks`, the default networks follow the named models, unless they are among them.
+    """
+    jobs, used, parameters = list[Entry](), set(), list[str]()
     shapes = {name: Beta(*numbers) for name, numbers in priors}
-    for given in dict.fromkeys(models or default_models(log)):
-        name, _, own_method = given.partition(":")
-        model = as_model(name)
+    named = [given.partition(":") for given in dict.fromkeys(models or default_models(log))]
+    wanted = [(as_model(name), own_method or method, backend) for name, _, own_method in named]
+    wanted += [(network, "map", None) for network in default_networks(log) if networks]
+    for position, (model, own_method, own_backend) in enumerate(wanted):
         own_options = _among(options, [option.name for option in fields(model)])
         model = replace(model, **own_options)
+        if position >= len(named) and any(job.model == model for job in jobs):
+            continue
         if isinstance(model, BKT):
             parameters += model.names
             model = replace(model, priors=_among(shapes, model.names))
-        own_method, known = setting_names(model, own_method or method)
+        own_method, known = setting_names(model, own_method)
         keywords = _among({"checkpoint": checkpoints, **settings}, known)
         used |= {*own_options, *keywords}
-        jobs.append(read_entry(log, (model, {"backend": backend, **keywords}), own_method, {}))
+        jobs.append(read_entry(log, (model, {"backend": own_backend, **keywords}), own_method, {}))
     for name in sorted({*options, *settings, *["prior"] * bool(priors and not parameters)} - used):
         fitted = " or ".join(f"{job.model.name} by {job.keywords['method']}" for job in jobs)
         flag = {"templates": "same-template"}.get(name, name.replace("_", "-"))

@@ -21,3 +21,7 @@ def as_model(model: str | Model) -> Model:
 
 def default_models(log: Log) -> list[str]:
     return ["bkt", "bkt-st"] if log.has_templates else ["bkt"]
+
+
+def default_networks(log: Log) -> list[Model]:
+    return [DKVMN(), DTKT(), MonotoneDKVMN(), *[DKVMN(templates=True)] * log.has_templates]

@@ -19,6 +19,11 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def inlined(function: Function) -> Function:
+    """Stay a plain function of numbers or arrays, which compiled functions can call too."""
+    return cast(Function, numba.extending.register_jitable(error_model="numpy")(function))
+
+
 def power_of_two(least: SupportsInt) -> int:
     """JAX and nutpie compile anew for each shape. Rounding sizes up lets similar logs share the result."""
     return 1 << (int(least) - 1).bit_length()

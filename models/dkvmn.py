@@ -14,6 +14,9 @@ from knowtrace.models.steps import Mixtures
 
 Weights = Mapping[str, Array]
 
+#: With more (memory, question) cells, the summary would leave the processor's cache, so its units are added in turn.
+_CACHED_CELLS = 1 << 13
+
 
 @dataclass(frozen=True)
 class Layers:
@@ -68,7 +71,8 @@ class Layers:
 
     def logit(self, reads: Array, question: ArrayLike, condition: ArrayLike) -> Array:
         """The log-odds of a right answer, from what its question read."""
-        return self._summarise(reads @ self.weights["read"], question, condition)
+        summary = jnp.tanh(reads @ self.weights["read"] + self._query(question) + self._bias(condition))
+        return summary @ self.weights["output"] + self.weights["output_bias"]
 
     def logit_from(self, memory: Array, question: ArrayLike, condition: ArrayLike) -> Array:
         """One question for each memory."""
@@ -82,16 +86,28 @@ class Layers:
         return self.logit_from(memory, asked, condition), self.logit_from(after, asked, condition)
 
     def logits_of_all(self, memory: Array, questions: ArrayLike, condition: ArrayLike) -> Array:
-        """(memories, questions). Memory is projected first, so that each question costs one small read."""
-        projected = jnp.einsum("qn,nms->qms", self.attention(questions), memory.swapaxes(0, 1) @ self.weights["read"])
-        return self._summarise(projected, jnp.asarray(questions)[:, None], condition).T
+        """`logit_from` as (memories, questions). `condition` broadcasts to that shape.
 
-    def _summarise(self, projected: Array, question: ArrayLike, condition: ArrayLike) -> Array:
-        weights = self.weights
-        bias = _look_up(lambda rows: rows @ weights["query"], weights["question_embedding"], question)
-        biases = weights["summary_bias"]
-        bias += biases[0] if len(biases) == 1 else biases[jnp.asarray(condition)]
-        return jnp.tanh(projected + bias) @ weights["output"] + weights["output_bias"]
+        Memory is projected first, so that each question costs one small read.
+        """
+        attention, weights = self.attention(questions).T, self.weights
+
+        def share(projected: Array, query: Array, bias: Array, output: Array) -> Array:
+            return output * jnp.tanh(projected @ attention + query + bias)
+
+        parts = memory @ weights["read"], self._query(questions), self._bias(condition), weights["output"]
+        units = [jnp.moveaxis(part, -1, 0) for part in parts]
+        start = jnp.full((len(memory), attention.shape[1]), weights["output_bias"])
+        if start.size <= _CACHED_CELLS:
+            return start + jax.vmap(share)(*units).sum(axis=0)
+        return jax.lax.scan(lambda total, unit: (total + share(*unit), None), start, units)[0]
+
+    def _query(self, question: ArrayLike) -> Array:
+        return _look_up(lambda rows: rows @ self.weights["query"], self.weights["question_embedding"], question)
+
+    def _bias(self, condition: ArrayLike) -> Array:
+        biases = self.weights["summary_bias"]
+        return biases[0] if len(biases) == 1 else biases[jnp.asarray(condition)]
 
 
 def _look_up(layer: Callable[[Array], Array], table: Array, rows: ArrayLike) -> Array:

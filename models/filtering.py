@@ -4,14 +4,33 @@
 because floating point can tell 1e-100 from 0, but not 1 - 1e-100 from 1.
 """
 
+from typing import Any
+
 import numpy as np
 
-from knowtrace.models.compilation import Floats, Ints, compiled
+from knowtrace.models.compilation import Floats, Ints, compiled, inlined
 from knowtrace.models.likelihood import FORGET, GUESS, INITIAL, LEARN, SLIP
 
 # Hundreds of right answers would underflow even so, and no later run of wrong ones could then undo them.
 # Instead the chance is scaled back up, which changes nothing visible, and the factors owed are counted.
 _TINY, _BOOST = 1e-150, 1e100
+
+
+@inlined
+def chance_right(unknown: Any, guess: Any, slip: Any) -> Any:
+    return unknown * guess + (1 - unknown) * (1 - slip)
+
+
+@inlined
+def given_answer(unknown: Any, guess: Any, slip: Any, correct: Any) -> Any:
+    """Bayes' rule, for an answer of 1 or 0."""
+    weight = unknown * (correct * guess + (1 - correct) * (1 - guess))
+    return weight / (weight + (1 - unknown) * (correct * (1 - slip) + (1 - correct) * slip))
+
+
+@inlined
+def after_practice(unknown: Any, learn: Any, forget: Any) -> Any:
+    return unknown * (1 - learn) + (1 - unknown) * forget
 
 
 @compiled
@@ -25,17 +44,14 @@ def run_filter(rates: Floats, correct: Ints, classes: Ints, bounds: Ints) -> tup
         for d in range(n_draws):
             state[d], owed[d] = 1 - rates[classes[bounds[sequence]], INITIAL, d], 0.0
         for row in range(bounds[sequence], bounds[sequence + 1]):
-            now, out, right = rates[classes[row]], row - bounds[0], correct[row] == 1
+            now, out, right = rates[classes[row]], row - bounds[0], float(correct[row])
             for d in range(n_draws):
-                guess, slip, unknown = now[GUESS, d], now[SLIP, d], state[d]
-                before[out, d] = unknown
-                p_correct[out, d] = unknown * guess + (1 - unknown) * (1 - slip)
+                before[out, d] = state[d]
+                p_correct[out, d] = chance_right(state[d], now[GUESS, d], now[SLIP, d])
             for d in range(n_draws):
-                guess, slip, unknown = now[GUESS, d], now[SLIP, d], state[d]
-                weight = unknown * (guess if right else 1 - guess)
-                after[out, d] = weight / (weight + (1 - unknown) * (1 - slip if right else slip))
+                after[out, d] = given_answer(state[d], now[GUESS, d], now[SLIP, d], right)
             for d in range(n_draws):
-                unknown = after[out, d] * (1 - now[LEARN, d]) + (1 - after[out, d]) * now[FORGET, d]
+                unknown = after_practice(after[out, d], now[LEARN, d], now[FORGET, d])
                 debt = owed[d] if now[FORGET, d] == 0 else 0.0
                 borrow, repay = (unknown > 0) & (unknown < _TINY), (debt > 0) & (unknown > _TINY * _BOOST)
                 state[d] = unknown * (_BOOST if borrow else 1 / _BOOST if repay else 1.0)

@@ -90,6 +90,26 @@ def _backward(saved: Any, slopes: Three) -> tuple[Any, ...]:
 run.defvjp(_forward, _backward)
 
 
+def visit(
+    carried: Array, initial: Array, gates: Gates, fresh: Array, asked: Array, place: Array, room: int
+) -> tuple[Array, Array, Array, Array]:
+    """As `run`, with no derivative. Each step reads by the (steps, lanes, reads, slots) attention of `asked`.
+
+    Returns the last memory, those reads before and after each answer, and the memories that go to a `place`
+    below `room`.
+    """
+
+    def step(carry: tuple[Array, Array], inputs: Any) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        (memory, kept), (own, restart, attention, where) = carry, inputs
+        memory = jnp.where(restart[:, None, None], initial, memory)
+        after, kept = write(memory, own), kept.at[where].set(memory, mode="drop") if room else kept
+        return (after, kept), (read(memory[:, None], attention), read(after[:, None], attention))
+
+    start = carried, jnp.zeros((room, *initial.shape), carried.dtype)
+    (last, kept), (before, after) = jax.lax.scan(step, start, (gates, fresh, asked, place))
+    return last, before, after, kept
+
+
 def _change(memory: Array, gates: Gates) -> Array:
     return gates.add[..., None, :] - gates.erase[..., None, :] * memory
 

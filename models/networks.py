@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
 from typing import ClassVar, NamedTuple
 
@@ -76,6 +76,12 @@ class DKVMN:
     def title(self) -> str:
         """The name, with the options that change what it is told."""
         return ", ".join([self.name, *["items"] * (self.questions == "item"), *["templates"] * self.templates])
+
+    @property
+    def structure(self) -> "DKVMN":
+        """The network without its penalty. Those that differ only in that can share their compiled predictions."""
+        kind = MonotoneDKVMN if isinstance(self, MonotoneDKVMN) else DKVMN
+        return kind(**{option.name: getattr(self, option.name) for option in fields(DKVMN)})
 
     def condition_of(self, log: Log) -> Ints:
         """For each row, 1 where the network is told that the template repeats."""

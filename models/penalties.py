@@ -54,7 +54,7 @@ def penalty(layers: Layers, window: Window, sample: Sample, memory: Array, alpha
     # The answered question changes most, so it is always included, and left out of the sampled ones.
     own = [layers.logit_from(state, question, condition) for state in states]
     before, after = (
-        jax.nn.sigmoid(jnp.column_stack([logit, layers.logits_of_all(state, sample.questions, condition)]))
+        jax.nn.sigmoid(jnp.column_stack([logit, layers.logits_of_all(state, sample.questions, condition[:, None])]))
         for logit, state in zip(own, states, strict=True)
     )
     others = (sample.questions != question[:, None]) * (layers.n_questions / len(sample.questions))

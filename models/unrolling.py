@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from knowtrace.models import memory
-from knowtrace.models.compilation import Ints
+from knowtrace.models.compilation import Ints, power_of_two
 from knowtrace.models.dkvmn import Layers, Weights
 from knowtrace.models.lanes import Lanes, Window
 from knowtrace.models.networks import DKVMN
@@ -23,8 +24,22 @@ Logits = NDArray[np.float32]
 _LANES, _ANSWERS = 32, 2048
 #: The most (step, question) cells of a state that are computed at once.
 _CELLS = 1 << 16
+#: Windows that need less than these share their compiled code.
+_FEWEST_KEPT, _USUAL_TAGS = 64, 4
+
+_NO_ROWS = np.zeros(0, np.intp)
 
 _forward = jax.jit(forward, static_argnums=0)
+
+
+class Around(NamedTuple):
+    """A response's prediction; that of a row's own question `before` and `after` it; and before it, by the flag."""
+
+    response: Logits
+    before: Logits
+    after: Logits
+    if_same: Logits
+    if_different: Logits
 
 
 def in_lanes(steps: Steps) -> Lanes:
@@ -49,22 +64,29 @@ def predictions(model: DKVMN, weights: Weights, lanes: Lanes, alpha: float | Non
     return result[:-1], sum(float(cost) for _, _, cost in found)
 
 
-def around_answers(model: DKVMN, weights: Weights, lanes: Lanes) -> Logits:
-    """(2, rows): for each of the log's rows, its own question's prediction before and after the answer."""
-    steps = lanes.steps
+def around_answers(model: DKVMN, weights: Weights, lanes: Lanes, watched: Ints = _NO_ROWS) -> tuple[Around, Logits]:
+    """The predictions at each of the log's rows, and the memory before the `watched` rows."""
+    steps, carried = lanes.steps, empty_memory(model, lanes.count)
     by_step, counts = np.argsort(steps.step_of_row, kind="stable"), np.bincount(steps.step_of_row)
-    starts, result = np.cumsum(counts) - counts, np.empty((2, len(by_step)), np.float32)
-    for window, memories in _memories(model, weights, lanes):
-        step = window.step.ravel()
-        repeats = np.where(step < 0, 0, counts[step])
-        place = np.repeat(np.arange(len(step)), repeats)
-        rows = by_step[starts[step[place]] + np.arange(len(place)) - (np.cumsum(repeats) - repeats)[place]]
-        # Parts of one size, so that they share their compiled code. The last one wraps round.
-        size = -(-len(step) // 4)
-        for part in np.resize(np.arange(len(rows)), (-(-len(rows) // size), size)):
-            asked = steps.question_of_row[rows[part]]
-            result[:, rows[part]] = _around(model, weights, steps.mixtures, window, memories, place[part], asked)
-    return result
+    starts, result = np.cumsum(counts) - counts, np.empty((len(Around._fields), len(by_step)), np.float32)
+    wanted, position = np.unique(steps.step_of_row[watched], return_inverse=True)
+    kept = np.empty((len(wanted), model.slots, model.width), np.float32)
+    # Padding is step -1, and lands in the spare last place.
+    number = np.full(len(counts) + 1, -1)
+    number[wanted] = np.arange(len(wanted))
+    busiest = max((number[window.step] >= 0).sum() for window in lanes.windows()) if len(wanted) else 0
+    room, most_tags = power_of_two(max(busiest, _FEWEST_KEPT)) if busiest else 0, counts.max()
+    for window in lanes.windows():
+        # A window's steps ask equally many questions. One with fewer rows repeats its last.
+        tags = np.arange(min(most_tags, power_of_two(max(_USUAL_TAGS, counts[window.step].max()))))
+        rows = by_step[starts[window.step, None] + np.minimum(tags, counts[window.step, None] - 1)]
+        chosen, real = number[window.step] >= 0, window.step >= 0
+        place = np.where(chosen, np.cumsum(chosen).reshape(chosen.shape) - 1, room)
+        asked = steps.question_of_row[rows]
+        carried, found, memories = _visit(model, room, weights, steps.mixtures, window, asked, place, carried)
+        result[:, rows[real]] = np.asarray(found)[:, real]
+        kept[number[window.step[chosen]]] = np.asarray(memories)[: chosen.sum()]
+    return Around(*result), kept[position]
 
 
 def states(model: DKVMN, weights: Weights, steps: Steps) -> Logits:
@@ -107,11 +129,29 @@ def _advance(model: DKVMN, weights: Weights, mixtures: Mixtures, window: Window,
     return carried, memories
 
 
-@partial(jax.jit, static_argnums=0)
-def _around(
-    model: DKVMN, weights: Weights, mixtures: Mixtures, window: Window, memories: Array, place: Ints, asked: Ints
-) -> Array:
-    return jnp.stack(Layers.of(model, weights, mixtures).around(memories[place], *window.answers(place), asked))
+@partial(jax.jit, static_argnums=(0, 1))
+def _visit(
+    model: DKVMN,
+    room: int,
+    weights: Weights,
+    mixtures: Mixtures,
+    window: Window,
+    asked: Array,
+    place: Array,
+    carried: Array,
+) -> tuple[Array, Array, Array]:
+    layers, condition = Layers.of(model, weights, mixtures), window.condition[..., None]
+    gates, own = layers.gates(window.question, window.correct, window.condition), slice(asked.shape[-1])
+    # A response with several questions also reads by their mixture.
+    asked = jnp.dstack([asked, window.question]) if len(mixtures.sizes) else asked
+    attention = layers.attention(asked)
+    carried, *reads, kept = memory.visit(
+        carried, layers.initial, gates, jnp.asarray(window.fresh), attention, place, room
+    )
+    before, after = (layers.logit(read, asked, condition) for read in reads)
+    flagged = [layers.logit(reads[0], asked, flag) if model.templates else before for flag in (1, 0)]
+    found = jnp.stack([jnp.broadcast_to(before[..., -1:], before.shape), before, after, *flagged])
+    return carried, found[..., own], kept
 
 
 @partial(jax.jit, static_argnums=0)
@@ -121,4 +161,4 @@ def _after(model: DKVMN, weights: Weights, mixtures: Mixtures, window: Window, m
 
 @partial(jax.jit, static_argnums=0)
 def _all_questions(model: DKVMN, weights: Weights, memories: Array, condition: Ints) -> Array:
-    return Layers.of(model, weights).logits_of_all(memories, jnp.arange(condition.shape[1]), condition.T)
+    return Layers.of(model, weights).logits_of_all(memories, jnp.arange(condition.shape[1]), condition)

@@ -167,7 +167,7 @@ def test_a_long_history_keeps_its_memory_across_windows(write, monkeypatch):
     assert len(lanes) == 8
     np.testing.assert_allclose(expit(unrolling.states(model, weights, steps))[:, :-1], expected, atol=1e-4)
     np.testing.assert_allclose(expit(unrolling.predictions(model, weights, lanes)[0]), expected[asked], atol=1e-4)
-    around = expit(unrolling.around_answers(model, weights, lanes))
+    around = expit(unrolling.around_answers(model, weights, lanes)[0][1:3])
     np.testing.assert_allclose(around, [expected[asked], expected[1:][asked]], atol=1e-4)
 
 
