@@ -124,6 +124,18 @@ def bench_compare(session: nox.Session) -> None:
     run_script(session, "compare_against_pybkt.py", pybkt(session))
 
 
+@nox.session(name="bench-variants")
+def bench_variants(session: nox.Session) -> None:
+    """Time pyBKT's variants against ours, and check that predictions agree. Arguments: [LOG [ROUNDS]]."""
+    run_script(session, "variants_against_pybkt.py", pybkt(session))
+
+
+@nox.session(name="bench-live")
+def bench_live(session: nox.Session) -> None:
+    """Time the live tracker's updates."""
+    run_script(session, "live_updates.py")
+
+
 @nox.session(name="bench-networks")
 def bench_networks(session: nox.Session) -> None:
     """Time DKVMN's and DTKT's epochs against pyKT's DKVMN. Arguments: [TRAIN ...]."""

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from knowtrace.analysis.plots import BLUE, COLOURS, GREY, ORANGE, legend, name_rows, panels, shortened, whiskers
+from knowtrace.analysis.plots import BLUE, COLOURS, GREY, ORANGE, blank, legend, name_rows, panels, shortened, whiskers
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -118,7 +118,7 @@ def concept_map(table: pd.DataFrame, state: str) -> Figure:
 def worst_cases(table: pd.DataFrame) -> Figure:
     """A panel per case. Each line runs from before an answer to after it, and the answer is written beneath."""
     cases = table.index.unique("case")
-    figure = Figure(figsize=(9, 2.5 * len(cases)), layout="constrained")
+    figure = blank(9, 2.5 * len(cases))
     for axes, case in zip(figure.subplots(len(cases), squeeze=False)[:, 0], cases, strict=True):
         rows = table.loc[case]
         steps, p = rows.index.to_numpy(), rows["p_correct"]
@@ -139,7 +139,7 @@ def worst_cases(table: pd.DataFrame) -> Figure:
 
 def shifts_against(shifts: pd.DataFrame, metrics: Tables) -> Figure:
     """A point per skill and model. A row of panels for each shift, and a column for each metric."""
-    figure = Figure(figsize=(9, 6.5), layout="constrained")
+    figure = blank(9, 6.5)
     grid = figure.subplots(2, 2, sharey="row", sharex="col")
     for column, rate in zip(grid.T, shifts.index.unique("shift"), strict=True):
         x = shifts.xs(rate, level="shift")

@@ -33,6 +33,8 @@ from knowtrace.models.networks import AUC_BUDGET, DTKT, FAILURE_THRESHOLD
 if TYPE_CHECKING:
     from knowtrace.inference.network_fit import NetworkFit
 
+_MOST_LEVELS, _LONGEST_FILE_NAME = 300, 60
+
 
 def data_section(data: Mapping[str, Any]) -> Section:
     counts, dropped = pd.DataFrame([data["counts"]], pd.Index([data["source"]], name="source")), data["dropped"]
@@ -54,7 +56,7 @@ def data_section(data: Mapping[str, Any]) -> Section:
 
 
 def fit_section(fit: Fit) -> Section:
-    name = re.sub(r"\W+", "-", f"{fit.model.title} {fit.method}")
+    name = re.sub(r"\W+", "-", f"{fit.model.title} {fit.method}")[:_LONGEST_FILE_NAME]
     blocks = _skills(fit, name) if isinstance(fit, BKTFit) else _network(cast("NetworkFit", fit), name)
     unit = getattr(fit.model, "questions", "skill")
     flags: list[Block] = [
@@ -74,7 +76,7 @@ def fit_section(fit: Fit) -> Section:
 
 
 def _skills(fit: BKTFit, name: str) -> list[Block]:
-    summary, averages = fit.summary(), fit.averages()
+    summary, averages = fit.summary(levels=False), fit.averages()
     meaningless = summary["flag"].str.contains(MEANINGLESS)
     sizes = fit.diagnostics.drop_dims("parameter").to_dataframe().reindex(columns=["students", "answers"])
     largest = sizes["answers"].fillna(0).nlargest(plots.MOST_ROWS).index
@@ -106,7 +108,21 @@ def _skills(fit: BKTFit, name: str) -> list[Block]:
     cells = intervals(table, plain).str.replace(" (", "\n(") + "\n" + table["flag"].str.replace("; ", "\n")
     shown = across(cells.str.strip())
     shown = sizes.dropna(axis=1).map(whole).join(shown)
-    return [*blocks, Table(f"{name}-parameters", "Every skill's parameters and flags.", table, shown)]
+    blocks.append(Table(f"{name}-parameters", "Every skill's parameters and flags.", table, shown))
+    if fit.model.varied:
+        further = fit.summary().set_index(["skill", "parameter"]).drop(table.index)
+        caption = "Levels and slopes. Slopes and difficulties are on the logit scale."
+        caption += f" These are the first {_MOST_LEVELS} of {len(further):,}." * (len(further) > _MOST_LEVELS)
+        first = further.head(_MOST_LEVELS)
+        blocks.append(
+            Table(
+                f"{name}-levels",
+                caption,
+                further,
+                first[["flag"]].assign(estimate=intervals(first, plain))[["estimate", "flag"]],
+            )
+        )
+    return blocks
 
 
 def _network(fit: "NetworkFit", name: str) -> list[Block]:

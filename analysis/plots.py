@@ -52,12 +52,14 @@ def forest(summary: pd.DataFrame) -> Figure:
             colour, marker = STYLES[str(condition)]
             height = rows["row"] + 0.6 * ((position + 0.5) / len(conditions) - 0.5)
             whiskers(axes, height, rows, colour, upright=False, marker=marker, label=str(condition))
-        axes.set(xlim=(0, 1), title=str(rate))
-        axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "", ".5", "", "1"])
+        axes.set(title=str(rate))
+        if rate != "difficulty":
+            axes.set_xticks([0, 0.25, 0.5, 0.75, 1], ["0", "", ".5", "", "1"])
+            axes.set_xlim(0, 1)
         axes.grid(axis="x", color=_GUIDE, linewidth=0.4)
     name_rows(each, skills, len(skills))
-    if table["condition"].any():
-        legend(figure, each[-1])
+    if labelled := [axes for axes in each if axes.get_legend_handles_labels()[1]]:
+        legend(figure, labelled[-1])
     return figure
 
 
@@ -82,8 +84,18 @@ def network_training(history: pd.DataFrame, best_epoch: int, summary: pd.DataFra
     return figure
 
 
+class _Shown(Figure):
+    def _repr_svg_(self) -> str:
+        """A notebook shows plain figures only once pyplot has started."""
+        return as_svg(self)
+
+
+def blank(width: float, height: float) -> Figure:
+    return _Shown(figsize=(width, height), layout="constrained")
+
+
 def panels(count: int, height: float, width: float = 9, **layout: Any) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(width, height), layout="constrained")
+    figure = blank(width, height)
     each = list(figure.subplots(1, count, squeeze=False, **layout)[0])
     for axes in each:
         axes.spines[["top", "right"]].set_visible(False)

@@ -22,7 +22,6 @@ from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.fitting import fit_each_alpha
 from knowtrace.inference.labelling import labels, stacked_draws, summarise
-from knowtrace.models.bkt import BKTST
 from knowtrace.models.catalogue import default_models, default_networks
 from knowtrace.models.history import SHIFTED, comparable_skills
 from knowtrace.models.networks import FAILURE_THRESHOLD
@@ -108,7 +107,7 @@ def compare_audits(
     groups = {f"audit{k}-{name}": own for k, one in enumerate(audits.values()) for name, own in one.groups.items()}
 
     family = {name: model for name, model in models.items() if isinstance(model, BKTFit)}
-    reference = next((name for name, model in family.items() if isinstance(model.model, BKTST)), None)
+    reference = next((name for name, model in family.items() if "same" in model.model.conditions), None)
     if skills := comparable_skills(log):
         groups["template_effect"] = _template_effect(audits, reference, seed)
     shift = None if reference is None else unadjusted_shift(family[reference])

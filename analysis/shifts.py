@@ -13,10 +13,11 @@ from knowtrace.analysis.checks import REPLICATES, prior_sensitivity, replicated_
 from knowtrace.analysis.comparing import paired_test
 from knowtrace.analysis.results import stack
 from knowtrace.analysis.shift_record import Shifts
-from knowtrace.datasets.errors import DataError, require_count
+from knowtrace.datasets.errors import DataError, require_count, require_known
 from knowtrace.datasets.log import Log
 from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit, spaced
+from knowtrace.inference.chains import check, fails
 from knowtrace.inference.diagnosis import DOUBTS
 from knowtrace.inference.fitting import fit, resolve
 from knowtrace.inference.labelling import labels, summarise
@@ -89,6 +90,7 @@ def shifts(
     """
     BKTST().condition_of(log)
     require_count("seed", seed, least=0)
+    require_known("method for shifts called", method, ("nuts", "map"))
     method, backend, chosen = resolve(BKTST(pooled=True), method, backend, settings)
     assert isinstance(chosen, Mode | Nuts)
     if reason := obstacle(log):
@@ -173,12 +175,10 @@ def _over_skills(shift: xr.DataArray) -> xr.Dataset:
 
 
 def _skill_checks(shift: xr.DataArray) -> xr.Dataset:
-    from knowtrace.inference import nuts
-
     draws = shift.transpose("skill", "chain", "draw", "quantity").to_numpy()
-    checks = nuts.check(draws, np.zeros(draws.shape[:3], dtype=bool))
+    checks = check(draws, np.zeros(draws.shape[:3], dtype=bool))
     figures = {name: (("skill", "quantity"), checks[name]) for name in ("r_hat", "ess_bulk")}
-    sound = ("skill", (~nuts.fails(checks, shift.sizes["chain"])).astype(int))
+    sound = ("skill", (~fails(checks, shift.sizes["chain"])).astype(int))
     return xr.Dataset({**figures, "sound": sound}, {"skill": shift["skill"], "quantity": shift["quantity"]})
 
 
@@ -236,9 +236,9 @@ def _history(detailed: Adjustment) -> dict[str, xr.Dataset]:
 
 def _replicates(adjusted: Adjustment, others: Iterable[BKTFit], seed: int, label: str | None) -> dict[str, xr.Dataset]:
     pooled, models = adjusted.pooled, {}
-    for other in {own.model.title: own for own in others}.values():
-        skills, rates, _ = other.applied_to(pooled.skills.log, REPLICATES)
-        models[other.model.title] = (skills.class_index, np.moveaxis(rates, -1, 0))
+    for other in {own.model.title: own for own in others if not own.model.varied}.values():
+        applied = other.rate_table(REPLICATES).apply(pooled.skills.log)
+        models[other.model.title] = (applied.classes, np.moveaxis(applied.rates, -1, 0))
     draws = adjusted.found.coefficients.reshape(-1, pooled.design.size)
     models["adjusted"] = (pooled.class_index, pooled.design.rates(draws[spaced(len(draws), REPLICATES)]))
     return replicated_accuracy(pooled.skills, models, seed, label)

@@ -35,8 +35,7 @@ def main(peer_python: str, *paths: str) -> None:
             start = time.perf_counter()
             ours = kt.fit(kt.read_log(table), "bkt", method="em", seed=seed)
             seconds = time.perf_counter() - start
-            theirs = pd.DataFrame(reply["parameters"], columns=["skill", "parameter", "mean"])
-            theirs = kt.from_parameters("bkt", theirs.assign(mean=theirs["mean"].clip(0, 1)))
+            theirs = kt.from_pybkt(pd.DataFrame(reply["params"]))
             rows.append({"tool": "knowtrace", "seconds": seconds, **quality(ours, train, test)})
             rows.append({"tool": "pyBKT", "seconds": reply["seconds"], **quality(theirs, train, test)})
 

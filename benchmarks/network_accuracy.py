@@ -1,4 +1,4 @@
-"""Each network at its defaults: test AUC and update failures, as means over seeds.
+"""Each network, or any other model, at its defaults: test AUC and update failures, as means over seeds.
 
 Usage: network_accuracy.py TRAIN ... [--model NAME ...] [--seeds N] [--method NAME] [--questions KIND]
 The test file's name is the training file's, with "test" for "train".
@@ -13,19 +13,18 @@ import pandas as pd
 
 import knowtrace as kt
 from knowtrace.models.catalogue import as_model
-from knowtrace.models.networks import FAILURE_THRESHOLD
 
 
-def measure(train: kt.Log, test: kt.Log, model: kt.DKVMN, method: str, seed: int) -> dict[str, float]:
+def measure(train: kt.Log, test: kt.Log, model: kt.DKVMN | kt.BKT, method: str, seed: int) -> dict[str, float]:
     start = time.perf_counter()
     fit = kt.fit(train, model, method=method, seed=seed, progress=False)
     seconds = time.perf_counter() - start
-    trace = fit.trace(test, progress=False).query("correct == 1")
+    audit = kt.audit(fit, test, progress=False).summary
     return {
         "auc": kt.score(fit.predict(test, progress=False))["auc"],
-        "initial_failures": len(fit.flagged().get("update-failure", [])) / len(fit.questions),
-        "reached_failures": (trace["mastery_after"] - trace["mastery_before"] < -FAILURE_THRESHOLD).mean(),
-        "alpha": fit.alpha,
+        "initial_failures": audit["update_failure_ratio"],
+        "reached_failures": audit["reached_update_failure_ratio"],
+        "alpha": getattr(fit, "alpha", 0),
         "seconds": seconds,
     }
 
@@ -41,7 +40,8 @@ def main() -> None:
     for path in given.train:
         train, test = kt.read_log(path), kt.read_log(path.with_name(path.name.replace("train", "test")))
         for name in given.model:
-            model = replace(as_model(name), questions=given.questions)
+            model = as_model(name)
+            model = replace(model, questions=given.questions) if isinstance(model, kt.DKVMN) else model
             table = pd.DataFrame([measure(train, test, model, given.method, seed) for seed in range(given.seeds)])
             table.loc["mean"] = table.mean()
             print(f"\n{path.name}, {name}, by seed:\n{table.round(4).to_string()}", flush=True)

@@ -1,4 +1,4 @@
-"""Runs in pyBKT's environment. Each line read is a seed; each line written is a timed `fit` or `crossvalidate`."""
+"""Runs in pyBKT's environment. Each line read asks for a timed job, and each line written is its result, both as JSON."""
 
 import json
 import sys
@@ -9,22 +9,31 @@ import pandas as pd
 import pyBKT
 from pyBKT.models import Model
 
-NAMES = {"prior": "initial", "learns": "learn", "guesses": "guess", "slips": "slip"}
+
+def timed(work, *arguments, **options):
+    start = time.perf_counter()
+    return work(*arguments, **options), time.perf_counter() - start
+
+
+def crossvalidate(table, seed):
+    both = ({}, {"multigs": "repeat"})
+    return {"seconds": sum(timed(Model(seed=seed).crossvalidate, table.copy(), folds=5, **own)[1] for own in both)}
+
+
+def fit(table, seed, predict=False, **options):
+    model = Model(seed=seed)
+    reply = {"seconds": timed(model.fit, data=table.copy(), **options)[1]}
+    reply["params"] = model.params().reset_index().to_dict("list")
+    if predict:
+        found, reply["predict_seconds"] = timed(model.predict, data=table.copy())
+        reply["predictions"] = found["correct_predictions"].sort_index().tolist()
+    return reply
+
 
 if __name__ == "__main__":
     if not any(Path(pyBKT.__file__).parent.rglob("E_step*.so")):
         sys.exit("This pyBKT is the pure-Python build. The comparison needs the C++ one.")
-    table = pd.read_csv(sys.argv[1], dtype={"skill_name": str})
+    log = pd.read_csv(sys.argv[1], dtype={"skill_name": str})
     for line in sys.stdin:
-        given, model = table.copy(), Model(seed=int(line))
-        start = time.perf_counter()
-        if sys.argv[2] == "crossvalidate":
-            model.crossvalidate(data=given, folds=5)
-            Model(seed=int(line)).crossvalidate(data=given, folds=5, multigs="repeat")
-            print(json.dumps({"seconds": time.perf_counter() - start}), flush=True)
-            continue
-        model.fit(data=given)
-        seconds = time.perf_counter() - start
-        found = model.params()["value"].items()
-        rows = [(skill, NAMES[name], float(value)) for (skill, name, _), value in found if name in NAMES]
-        print(json.dumps({"seconds": seconds, "parameters": rows}), flush=True)
+        job = {"fit": fit, "crossvalidate": crossvalidate}[sys.argv[2]]
+        print(json.dumps(job(log, **json.loads(line))), flush=True)

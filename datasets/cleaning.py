@@ -29,9 +29,10 @@ def clean(
             dropped["duplicate"] = lost
         rows = rows[~repeats]
     rows["response"] = pd.factorize(rows["response"])[0]
+    extra = {name: table[header].array.take(rows.index) for name, header in columns.extra.items()}
     rows.index = table.index[rows.index]
     kept = [name for name in ("student", "skill", "correct", "response", "item", "template") if name in rows]
-    return complete(rows[kept]), dropped
+    return complete(rows[kept].assign(**extra)), dropped
 
 
 def _usable_rows(

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from knowtrace.datasets.errors import DataError, listing
 
 REQUIRED = ("student", "skill", "correct")
+#: A Log's frame has these of its own.
+OWN_COLUMNS = (*REQUIRED, "response", "item", "template", "attempt", "same_template")
 
 #: Headers that are read without being named, most preferred first.
 USUAL_NAMES: Mapping[str, tuple[str, ...]] = {
@@ -46,9 +48,11 @@ class Columns:
     collapsed_skills: bool = False
     #: The order column is `order_id`, which names a response, and is no mere time.
     order_is_id: bool = False
+    #: Other columns to keep, by the name that the user gave.
+    extra: Mapping[str, Hashable] = field(default_factory=dict)
 
 
-def choose_columns(headers: Sequence[Hashable], named: Mapping[str, str]) -> Columns:
+def choose_columns(headers: Sequence[Hashable], named: Mapping[str, str], extra: Sequence[str]) -> Columns:
     """Match roles to headers: as the user named them, or else by layout, ignoring case and spacing."""
     plain = [_plain(header) for header in headers]
     layout = next(layout for layout in LAYOUTS if set(layout.signature) <= set(plain))
@@ -74,7 +78,10 @@ def choose_columns(headers: Sequence[Hashable], named: Mapping[str, str]) -> Col
             f"has: {listing(headers)}. Name the column with {missing[0]}= (--{missing[0]})."
         )
     order_is_id = _plain(chosen.get("order")) == "order_id" and ("item" in chosen or "order" not in named)
-    return Columns(chosen, _plain(chosen["skill"]) == layout.collapsed_skills, order_is_id)
+    others = {name: find(name) for name in extra if name not in OWN_COLUMNS}
+    if unknown := [name for name, header in others.items() if header is None]:
+        raise DataError(f"There is no column {listing(unknown)}. The columns are: {listing(headers)}.")
+    return Columns(chosen, _plain(chosen["skill"]) == layout.collapsed_skills, order_is_id, others)
 
 
 def _plain(header: object) -> str:

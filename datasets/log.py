@@ -1,6 +1,7 @@
 """The Log: validated answers, in time order within each student."""
 
 import hashlib
+import html
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,7 @@ class Log:
         frame: A row per (response, skill), with each student's rows in time order. Its columns are
             `student`, `skill`, `correct`, `response` (shared by the rows of one answer) and `attempt`
             (from 1, within student and skill), with `item`, `template` and `same_template` where the
-            input has them. Its index is that of the input row.
+            input has them, and any `extra` ones. Its index is that of the input row.
         source: Where the answers came from, in words.
         columns: The input column that was read for each role.
         dropped: How many input rows were left out, by reason.
@@ -106,6 +107,9 @@ class Log:
             lines.append("  rows left out: " + describe_counts(self.dropped))
         return "\n".join(lines)
 
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>" + self.frame.to_html(max_rows=10)
+
 
 def require_log(log: object) -> None:
     if not isinstance(log, Log):
@@ -123,7 +127,10 @@ def codes(frame: pd.DataFrame, column: str) -> NDArray[np.signedinteger[Any]]:
 
 def first_rows(frame: pd.DataFrame) -> NDArray[np.intp]:
     """The position of each response's first row."""
-    return np.unique(frame["response"].to_numpy(), return_index=True)[1]
+    response = frame["response"].to_numpy()
+    first = np.full(response.max() + 1, -1)
+    first[response[::-1]] = np.arange(len(response))[::-1]
+    return np.extract(first >= 0, first)
 
 
 def sequence_order(frame: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

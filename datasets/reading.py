@@ -1,5 +1,6 @@
 """`read_log`: a file or DataFrame to a Log."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import as_file, files
 from os import PathLike
@@ -24,6 +25,7 @@ def read_log(
     template: str | None = None,
     item: str | None = None,
     response: str | None = None,
+    extra: Iterable[str] = (),
     scaffolding: bool = False,
     pass_mark: float | None = None,
     encoding: str = "utf-8",
@@ -35,6 +37,7 @@ def read_log(
         student, skill, correct, order, template, item: The columns for these roles, where they do not
             have usual names. Without an order column, the rows are taken to be in time order.
         response: A column whose value, within a student, marks the rows of one answer.
+        extra: Other columns to keep in the log's frame, for a model's parameters to vary by.
         scaffolding: Keep ASSISTments' scaffolding rows (`original` 0).
         pass_mark: Read `correct` as a score, which is right from this mark upwards.
         encoding: The file's text encoding.
@@ -52,19 +55,22 @@ def read_log(
         "response": response,
     }
     named = {role: name for role, name in roles.items() if name is not None}
+    extra = [extra] if isinstance(extra, str) else list(extra)
     if isinstance(data, pd.DataFrame):
         table, source, unit = data, "a DataFrame", None
-        columns = choose_columns(list(table.columns), named)
+        columns = choose_columns(list(table.columns), named, extra)
     elif isinstance(data, str | PathLike):
         path = Path(data).expanduser()
         source, line = path.name, first_line(path, encoding)
         if is_three_line(line):
             table, unit = read_three_line(path, encoding), "answer"
-            columns = choose_columns(list(table.columns), named)
+            columns = choose_columns(list(table.columns), named, extra)
         else:
             headers, delimiter = split_header(line)
-            columns = choose_columns(headers, named)
-            table = read_delimited(path, set(map(str, columns.headers.values())), delimiter, encoding)
+            columns = choose_columns(headers, named, extra)
+            table = read_delimited(
+                path, set(map(str, [*columns.headers.values(), *columns.extra.values()])), delimiter, encoding
+            )
             unit = "data row"
     else:
         raise DataError(f"read_log takes a path or a pandas DataFrame, not a {type(data).__name__}.")

@@ -1,5 +1,7 @@
 """What a column's cells mean: labels, answers and times."""
 
+import math
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -26,11 +28,11 @@ def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[A
     Ids that are never `shown` need only be told apart, which saves much time where each row has its own.
     """
     positions, distinct = pd.factorize(column)
+    distinct = distinct.astype(distinct.categories.dtype) if isinstance(distinct, pd.CategoricalIndex) else distinct
     if not shown and pd.api.types.is_integer_dtype(distinct):
         return pd.Categorical.from_codes(positions, pd.RangeIndex(len(distinct)), validate=False)
     if not pd.api.types.is_integer_dtype(distinct) and distinct.dtype != "str":
-        # One blank cell turns a frame's whole numbers into floats.
-        distinct = pd.Index([f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in distinct])
+        distinct = pd.Index([_as_text(value) for value in distinct])
     # Spellings that look the same are one label.
     text = distinct.astype("str").str.normalize("NFC").str.replace("\xa0", " ").str.strip()
     labels = text[text != ""].unique()
@@ -39,6 +41,18 @@ def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[A
         padded = labels.str.replace(r"([0-9]+)", "0" * 20 + r"\1", regex=True)
         labels = labels[np.argsort(padded.str.replace(r"0*([0-9]{20})", r"\1", regex=True), kind="stable")]
     return pd.Categorical.from_codes(np.append(labels.get_indexer(text), -1)[positions], labels, validate=False)
+
+
+def as_label(value: object) -> str:
+    """One id, as `as_labels` spells it. A blank is empty."""
+    if not isinstance(value, str):
+        value = "" if pd.isna(value) else _as_text(value)  # type: ignore[call-overload]
+    return unicodedata.normalize("NFC", value).replace("\xa0", " ").strip()
+
+
+def _as_text(value: object) -> str:
+    """One blank cell turns a frame's whole numbers into floats."""
+    return f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value)
 
 
 def as_answers(column: "pd.Series[Any]", pass_mark: float | None, place: Place) -> NDArray[np.int8]:
@@ -83,6 +97,37 @@ def as_times(column: "pd.Series[Any]", place: Place) -> tuple[NDArray[Any], NDAr
     return column.fillna(0).to_numpy(), blank
 
 
+def as_numbers(column: "pd.Series[Any]") -> NDArray[np.float64]:
+    """A column of a log's frame as numbers, and dates as seconds. Every row must have one."""
+
+    def place(position: int) -> str:
+        return f"the row with index {column.index[position]}"
+
+    parsed = (
+        column
+        if column.dtype.kind in "biufmM"
+        else _parse_times(column.astype("str").str.strip().replace("", None), place)
+    )
+    if parsed.dtype.kind in "mM":
+        parsed = (
+            parsed - (pd.Timestamp(0, tz=parsed.dt.tz) if parsed.dtype.kind == "M" else pd.Timedelta(0))
+        ).dt.total_seconds()
+    numbers = parsed.to_numpy(float, na_value=np.nan)
+    if not (finite := np.isfinite(numbers)).all():
+        raise DataError(
+            f"Column {column.name!r} has no number in {(~finite).sum():,} rows, such as {place(int(finite.argmin()))}. "
+            "Fill them in, or leave those rows out."
+        )
+    return numbers
+
+
+def as_number(value: object, name: str) -> float:
+    """One value, as `as_numbers` reads it."""
+    if isinstance(value, int | float) and math.isfinite(value):
+        return float(value)
+    return float(as_numbers(pd.Series([value], name=name))[0])
+
+
 def _parse_times(text: "pd.Series[Any]", place: Place) -> "pd.Series[Any]":
     for number in ("int64[pyarrow]", "float64[pyarrow]"):
         with suppress(ValueError):
@@ -95,7 +140,7 @@ def _parse_times(text: "pd.Series[Any]", place: Place) -> "pd.Series[Any]":
     if (text.notna() & dates.isna()).any():
         row = int(np.argmax(unread))
         raise DataError(
-            f"Column {text.name!r} holds {text.iloc[row]!r} in {place(row)}, but the order must be all numbers "
-            "or all dates with the year first (2024-03-31 14:05). Recode it, or name another with order= (--order)."
+            f"Column {text.name!r} holds {text.iloc[row]!r} in {place(row)}, but it must be all numbers or all "
+            "dates with the year first (2024-03-31 14:05). Recode it, or name another, as with order= (--order)."
         )
     return dates

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,20 @@ from knowtrace.datasets.log import Log
 from knowtrace.inference import predictive, tracing
 from knowtrace.inference.diagnosis import MEANINGLESS
 from knowtrace.inference.labelling import INTERVAL, label_draws, plain_draws, summarise
+from knowtrace.inference.levels import further_rows, rate_table
 from knowtrace.inference.record import Fit
 from knowtrace.models.bkt import BKT
 from knowtrace.models.bkt_tracer import BKTTracer
-from knowtrace.models.compilation import Bools, Floats
 from knowtrace.models.pooling import draw_prior
+from knowtrace.models.rate_table import RateTable
 from knowtrace.models.skills import Skills
 from knowtrace.models.tables import parameter_table
 from knowtrace.models.tracer import Tracer
+
+if TYPE_CHECKING:
+    from knowtrace.inference.live import Tracker
+
+_CHECKS = ("ess_bulk", "r_hat", "flag")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,24 +47,35 @@ class BKTFit(Fit):
         return self.posterior.sizes["chain"] * self.posterior.sizes["draw"] == 1
 
     def means(self) -> pd.DataFrame:
-        """Columns skill, parameter and mean, as `from_parameters` and `simulate` take them."""
+        """Columns skill, parameter and mean, as `from_parameters` and `simulate` take them. Levels are left out."""
         return parameter_table(self.model, self.skills, plain_draws(self.model, self.posterior).mean(axis=1))
 
-    def summary(self) -> pd.DataFrame:
-        """A row per skill and parameter: mean, sd, the central 95% interval, ess_bulk, r_hat and flag."""
-        table = self.means()
-        table[["sd", "lower", "upper"]] = np.nan
-        if not self.is_point:
-            draws = plain_draws(self.model, self.posterior)
-            table["sd"] = draws.std(axis=1, ddof=1).ravel()
-            table[["lower", "upper"]] = np.quantile(draws, INTERVAL, axis=1).reshape(2, -1).T
-        for name in ("ess_bulk", "r_hat", "flag"):
-            table[name] = self.diagnostics[name].to_numpy().ravel() if name in self.diagnostics else np.nan
-        return table
+    def summary(self, *, levels: bool = True) -> pd.DataFrame:
+        """A row per skill and parameter: mean, sd, the central 95% interval, ess_bulk, r_hat and flag.
+
+        Where a parameter varies, rows such as `guess[item=7]` follow each skill's own, unless `levels` is false.
+        Slopes and difficulties are on the logit scale.
+        """
+        checks = {name: self.diagnostics[name].to_numpy().ravel() for name in _CHECKS if name in self.diagnostics}
+        draws = plain_draws(self.model, self.posterior).swapaxes(0, 1)
+        parts = [(self.means().assign(**checks), draws.reshape(len(draws), -1))]
+        tables = []
+        for table, values in parts + (further_rows(self.model, self.groups) if levels else []):
+            doubt = (
+                np.full((3, len(table)), np.nan)
+                if self.is_point
+                else [values.std(axis=0, ddof=1), *np.quantile(values, INTERVAL, axis=0)]
+            )
+            table = table.assign(mean=values.mean(axis=0, dtype=float), sd=doubt[0], lower=doubt[1], upper=doubt[2])
+            tables.append(table.reindex(columns=["skill", "parameter", "mean", "sd", "lower", "upper", *_CHECKS]))
+        table = pd.concat(tables)
+        return table.iloc[
+            np.argsort(pd.Index(self.skills).get_indexer(pd.Index(table["skill"])), kind="stable")
+        ].reset_index(drop=True)
 
     def averages(self) -> pd.DataFrame:
         """Each parameter's mean and sd over skills, leaving out those flagged uninformed or unidentified."""
-        table = self.summary()
+        table = self.summary(levels=False)
         informed = table["mean"].mask(table["flag"].str.contains(MEANINGLESS))
         groups = informed.groupby(table["parameter"], sort=False)
         return pd.DataFrame({"mean": groups.mean(), "sd": groups.std(), "skills": groups.count()})
@@ -66,10 +84,10 @@ class BKTFit(Fit):
         """P(correct) for each response, given only the student's earlier answers in `log`.
 
         Rows are in the log's order and keep its index. `p_correct` is the mean over at most `draws` evenly
-        spaced draws. `fallback` marks predictions from population values, where the fit never saw the skill
-        or the condition.
+        spaced draws. `fallback` marks predictions from population values, where the fit never saw the skill,
+        the condition or a level.
         """
-        return tracing.predictions(*self.applied_to(log, draws), "predicting" if progress else None)
+        return tracing.predictions(self.rate_table(draws).apply(log), "predicting" if progress else None)
 
     def trace(self, log: Log, *, draws: int = 1000, progress: bool = True) -> pd.DataFrame:
         """The log's rows, each with P(correct) and the probability that the student knows the skill.
@@ -78,20 +96,21 @@ class BKTFit(Fit):
         learning and forgetting that follow it, and `mastery_smoothed` is given all answers, later ones
         included. Each has `_lower` and `_upper` columns: the 95% interval from uncertainty in the parameters.
         """
-        return tracing.mastery(*self.applied_to(log, draws), "tracing" if progress else None)
+        return tracing.mastery(self.rate_table(draws).apply(log), "tracing" if progress else None)
 
     def with_log_likelihood(self, log: Log, *, student_ids: bool = False, progress: bool = True) -> "BKTFit":
         """A copy with the log-likelihood by student, for `az.loo` and `az.compare`.
 
         `log` must be the one that was fitted. Students are numbered, unless `student_ids` asks for their ids.
         """
-        group = predictive.student_log_likelihood(
-            self._fitted(log),
-            plain_draws(self.model, self.posterior),
-            self.posterior.sizes["chain"],
-            student_ids,
-            "log-likelihood" if progress else None,
-        )
+        skills, chains, label = self._fitted(log), self.posterior.sizes["chain"], "log-likelihood" if progress else None
+        if self.model.varied:
+            totals = predictive.filtered_log_likelihood(
+                self.rate_table(chains * self.posterior.sizes["draw"]).apply(log), label
+            )
+        else:
+            totals = predictive.planned_log_likelihood(skills, plain_draws(self.model, self.posterior), label)
+        group = predictive.by_student(totals, chains, log.students if student_ids else None)
         return replace(self, groups={**self.groups, "log_likelihood": group})
 
     def with_predictive(self, log: Log, *, draws: int = 200, seed: int = 0, progress: bool = True) -> "BKTFit":
@@ -101,10 +120,12 @@ class BKTFit(Fit):
         Simulated students stop as the log's did, three right in a row included.
         """
         require_count("seed", seed, least=0)
+        if self.model.varied:
+            raise DataError(f"Replicates of {self.model.title} would need new items and covariates, so there are none.")
         skills, label = self._fitted(log), "replicating" if progress else None
-        chains, kept = self.posterior.sizes["chain"], self._thinned(draws).posterior
+        chains, kept = self.posterior.sizes["chain"], self.posterior.isel(draw=self._of_each_chain(draws))
         seeds = np.random.SeedSequence(seed).spawn(3)
-        prior = draw_prior(self.model, len(skills), draws, np.random.default_rng(seeds[0]))
+        prior = draw_prior(self.model, self.skills, draws, np.random.default_rng(seeds[0]))
         replicates = predictive.replicate(skills, plain_draws(self.model, kept), chains, seeds[1], label)
         groups = {
             "prior": label_draws(self.model, self.skills, prior[:, None]),
@@ -122,16 +143,30 @@ class BKTFit(Fit):
         return summarise(draws.to_dataarray("of")).to_dataframe(["term", "of"])[["mean", "lower", "upper"]]
 
     def tracers(self, draws: int = 100) -> Iterator[Tracer]:
-        thinned = self._thinned(draws)
-        values = plain_draws(self.model, thinned.posterior)
-        applied = cache(lambda log: thinned.applied_to(log, values.shape[1])[:2])
-        known = thinned._class_rates(self.skills, values.shape[1])[0]
-        return (BKTTracer(self.model, self.skills, known[..., d], applied, d) for d in range(values.shape[1]))
+        chains, length = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
+        kept = [chain * length + draw for chain in range(chains) for draw in self._of_each_chain(draws)]
+        table = rate_table(self.model, self.groups, kept)
+        apply = cache(table.apply)
+        return (BKTTracer(table, apply, draw) for draw in range(table.draws))
+
+    def tracker(self, *, draws: int = 200) -> "Tracker":
+        """A live tracker with no students yet, which carries at most so many draws for each student and skill."""
+        from knowtrace.inference.live import Tracker
+
+        return Tracker(self, draws)
 
     def check(self) -> None:
         draws = plain_draws(self.model, self.posterior)
         if not ((draws >= 0) & (draws <= 1)).all() or self.diagnostics["flag"].shape != draws.shape[::2]:
             raise ValueError("its groups do not hold one model's probabilities")
+        table = self.rate_table(1)
+        by_skill = [table.coefficients.slopes, *[table.usual[1]] * self.model.has_ability]
+        if {len(own) for own in by_skill} != {len(draws) + 1} or not len(table.centres) == by_skill[0].shape[1] == len(
+            self.model.slopes
+        ):
+            raise ValueError("its slopes are not those of its skills")
+        if len(table.levels) != len(table.coefficients.offsets):
+            raise ValueError("its levels and their values do not match")
 
     def __repr__(self) -> str:
         name, sizes = self.model.title, self.posterior.sizes
@@ -141,24 +176,16 @@ class BKTFit(Fit):
             f"Fit of {name} by {self.method}: skills {sizes['skill']:,}, {draws}\n  skills flagged: {flags or 'none'}"
         )
 
-    def applied_to(self, log: Log, draws: int) -> tuple[Skills, Floats, Bools]:
-        """The log in the model's classes, their rates as (classes, 5, draws), and which classes are fallbacks."""
-        skills = Skills.from_log(self.model, log)
-        return skills, *self._class_rates(log.skills, draws)
-
-    def _class_rates(self, skills: list[str], draws: int) -> tuple[Floats, Bools]:
+    def rate_table(self, draws: int) -> RateTable:
+        """With at most so many evenly spaced draws."""
         require_count("draws", draws)
-        values = plain_draws(self.model, self.posterior)
-        kept = spaced(values.shape[1], draws)
-        newcomer = plain_draws(self.model, self.groups["new_skill"])[0, kept] if self.model.pooled else None
-        return tracing.class_rates(self.model, skills, values[:, kept], self.diagnostics, newcomer)
+        return rate_table(
+            self.model, self.groups, spaced(self.posterior.sizes["chain"] * self.posterior.sizes["draw"], draws)
+        )
 
-    def _thinned(self, draws: int) -> "BKTFit":
-        """About so many draws, equally many from each chain."""
+    def _of_each_chain(self, draws: int) -> list[int]:
         require_count("draws", draws)
-        kept = spaced(self.posterior.sizes["draw"], -(-draws // self.posterior.sizes["chain"]))
-        groups = {name: self.groups[name].isel(draw=kept) for name in ("posterior", "new_skill") if name in self.groups}
-        return replace(self, groups={**groups, "diagnostics": self.diagnostics})
+        return spaced(self.posterior.sizes["draw"], -(-draws // self.posterior.sizes["chain"]))
 
     def _fitted(self, log: Log) -> Skills:
         skills = Skills.from_log(self.model, log)

@@ -1,4 +1,4 @@
-"""What a NUTS back end is asked for, and what it returns."""
+"""What a NUTS back end is asked for, what it returns, and how its chains are checked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knowtrace.models.compilation import Floats, Ints
+from knowtrace.inference.workers import run_tasks
+from knowtrace.models.compilation import Bools, Floats, Ints
+
+MAX_R_HAT = 1.01
+MIN_ESS_PER_CHAIN = 100
 
 #: The statistics of each transition, under ArviZ's names, and the type in which they are kept.
 STATISTICS: dict[str, type[Any]] = {
@@ -48,3 +52,20 @@ class Chains:
 
 
 Sampler = Callable[[Run, str | None], Chains]
+
+
+def check(values: Floats, diverging: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    from arviz_stats.base import array_stats
+
+    def one_skill(draws: Floats, stop: Bools) -> Floats:
+        axes = {"chain_axis": 0, "draw_axis": 1}
+        with np.errstate(invalid="ignore", divide="ignore"):  # A chain that never moved gives NaN, and fails.
+            return np.array([array_stats.rhat(draws, **axes), array_stats.ess(draws, method="bulk", **axes)])
+
+    r_hat, ess_bulk = np.stack(run_tasks(one_skill, list(values), None), axis=1)
+    return {"r_hat": r_hat, "ess_bulk": ess_bulk, "divergences": diverging.sum(axis=(1, 2))}
+
+
+def fails(checks: dict[str, NDArray[Any]], chains: int, fixed: Bools | bool = False) -> Bools:
+    sound = (checks["r_hat"] <= MAX_R_HAT) & (checks["ess_bulk"] >= MIN_ESS_PER_CHAIN * chains)
+    return np.asarray(~(sound | fixed).all(axis=1) | (checks["divergences"] > 0))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from knowtrace.datasets.log import codes
 from knowtrace.inference.estimate import Estimate
 from knowtrace.models.bkt import BKT
-from knowtrace.models.compilation import Bools, Floats
+from knowtrace.models.compilation import Bools, Floats, Ints
 from knowtrace.models.likelihood import GUESS, SLIP, expected_events
 from knowtrace.models.skills import Skills
 
@@ -23,7 +23,8 @@ FLAGS = {
     "uninformed": "No answer bears on this parameter, or it is for a different template in a skill with only one.",
     "unidentified": "No student has three answers, and fewer cannot tell the parameters apart.",
     "low-data": "It rests on fewer than 10 students, or on fewer than 10 answers that bear on it.",
-    "at-bound": "The estimate is pressed against 0 or 1.",
+    "at-bound": "The estimate is pressed against 0, 1 or a bound that was set.",
+    "fixed": "The value was given, and not fitted.",
     "update-failure": "A new student's right answer lowers the network's prediction for this same question.",
 }
 #: These say that the fitting itself failed.
@@ -32,29 +33,28 @@ DOUBTS = ("sampling", "approximation", "not-converged", "degenerate")
 MEANINGLESS = "uninformed|unidentified"
 
 _FEWEST = 10
-_NEAR = 1e-3
+NEAR = 1e-3
 
 
 def diagnose(skills: Skills, estimate: Estimate) -> xr.Dataset:
     """Each (skill, parameter)'s flags, with the counts and checks behind them."""
     model, evidence = skills.model, skills.evidence
-    mean, sd = estimate.values.mean(axis=(1, 2)), estimate.values.std(axis=(1, 2))
+    mean, limits = estimate.values.mean(axis=(1, 2)), model.limits(skills.log.skills)
     log_likelihood, occasions = _occasions(skills, mean)
     students = np.diff(skills.first_sequence)
     lengths, firsts = np.diff(skills.bounds), skills.first_sequence[:-1]
     slack = 1 - mean[:, model.slots[:, GUESS]] - mean[:, model.slots[:, SLIP]]
-    to_bound = np.minimum(mean, 1 - mean)
     uninformed = (evidence == 0) | _never_different(skills)
 
     raised = {
         **{name: failed[:, None] for name, failed in estimate.failures.items()},
-        "constraint-binds": _of_conditions(model, (estimate.binds | (slack < _NEAR)) & (slack > 0)),
+        "constraint-binds": (estimate.binds | _of_conditions(model, slack < NEAR)) & _of_conditions(model, slack > 0),
         "degenerate": degenerate(model, mean),
         "uninformed": uninformed,
         "unidentified": (np.maximum.reduceat(lengths, firsts) < 3)[:, None] & ~uninformed,
         "low-data": (students[:, None] < _FEWEST) | (np.minimum(occasions, evidence) < _FEWEST) & ~uninformed,
-        "at-bound": to_bound < np.clip(2 * sd, _NEAR, 10 * _NEAR),
     }
+    raised = _with_limits(raised, mean, estimate.values.std(axis=(1, 2)), limits)
     counts = {
         "evidence": evidence,
         "students": students,
@@ -64,13 +64,33 @@ def diagnose(skills: Skills, estimate: Estimate) -> xr.Dataset:
     return label_diagnostics(model, skills.log.skills, raised, {**counts, **estimate.checks})
 
 
+def level_flags(
+    values: Floats, limits: Floats, evidence: Ints, binds: Bools, failures: Mapping[str, Bools]
+) -> NDArray[Any]:
+    """The flags of unpooled levels, from their (chains, draws, levels) values."""
+    raised = {**failures, "constraint-binds": binds, "low-data": evidence < _FEWEST}
+    return _joined(_with_limits(raised, values.mean(axis=(0, 1)), values.std(axis=(0, 1)), limits), binds.shape)
+
+
+def _with_limits(raised: Mapping[str, Bools], mean: Floats, sd: Floats, limits: Floats) -> dict[str, Bools]:
+    """A fixed value has no other flag."""
+    fixed, to_bound = limits[..., 0] == limits[..., 1], np.abs(mean[..., None] - limits).min(axis=-1)
+    raised = {**raised, "at-bound": to_bound < np.clip(2 * sd, NEAR, 10 * NEAR)}
+    return {**{name: where & ~fixed for name, where in raised.items()}, "fixed": fixed}
+
+
+def _joined(raised: Mapping[str, Bools], shape: tuple[int, ...]) -> NDArray[Any]:
+    flag = np.full(shape, "", dtype=object)
+    for name, where in raised.items():
+        where = np.broadcast_to(where, shape)
+        flag[where] = [f"{earlier}; {name}" if earlier else name for earlier in flag[where]]
+    return flag
+
+
 def label_diagnostics(
     model: BKT, names: list[str], raised: Mapping[str, Bools], figures: Mapping[str, NDArray[Any]]
 ) -> xr.Dataset:
-    flag = np.full((len(names), len(model.labels)), "", dtype=object)
-    for name, where in raised.items():
-        where = np.broadcast_to(where, flag.shape)
-        flag[where] = [f"{earlier}; {name}" if earlier else name for earlier in flag[where]]
+    flag = _joined(raised, (len(names), len(model.labels)))
     dims = ("skill", "parameter")
     variables = {name: (dims[: values.ndim], values) for name, values in {"flag": flag, **figures}.items()}
     return xr.Dataset(variables, {"skill": np.array(names, dtype=object), "parameter": list(model.labels)})

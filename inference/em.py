@@ -9,20 +9,38 @@ from typing import NamedTuple
 import numpy as np
 
 from knowtrace.models.compilation import Bools, Floats, Ints, compiled
-from knowtrace.models.likelihood import GUESS, SLIP, expected_events
+from knowtrace.models.likelihood import GUESS, expected_events
+from knowtrace.models.problems import Problems
 
 #: Estimates stay this far inside (0, 1), and guess + slip this far below 1.
 MARGIN = 1e-6
 
 
 class Problem(NamedTuple):
-    """A skill's plan, the model's `slots`, the pseudo-counts, and whether guess + slip < 1 is enforced."""
+    """One skill of some `Problems`, with its pseudo-counts, and whether guess + slip < 1 is enforced.
+
+    `members` lists the guesses and slips group by group, and group g is `members[groups[g]:groups[g + 1]]`.
+    """
 
     pairs: Ints
     roots: Ints
     slots: Ints
     prior: Floats
+    limits: Floats
+    is_guess: Bools
+    members: Ints
+    groups: Ints
     constrained: bool
+
+    @classmethod
+    def of(cls, problems: Problems, k: int, prior: Floats, constrained: bool) -> "Problem":
+        """Without the spare parameters."""
+        size = np.count_nonzero(problems.parent[k] >= 0)
+        group = problems.group[k, :size]
+        members = np.argsort(group, kind="stable")
+        groups = np.searchsorted(group[members], np.arange(group.max() + 2))
+        limits, is_guess = problems.limits[k, :size].clip(MARGIN, 1 - MARGIN), problems.rate[k, :size] == GUESS
+        return cls(*problems.plans[k], problems.slots[k], prior[:size], limits, is_guess, members, groups, constrained)
 
 
 @compiled
@@ -42,18 +60,53 @@ def em_step(problem: Problem, values: Floats) -> tuple[float, Floats]:
             counts[slots[c, r], 1] += events[c, r, 1]
     updated = values.copy()
     for p in range(len(values)):
-        objective += problem.prior[p, 0] * np.log(values[p]) + problem.prior[p, 1] * np.log1p(-values[p])
+        if problem.prior[p, 0] or problem.prior[p, 1]:
+            objective += problem.prior[p, 0] * np.log(values[p]) + problem.prior[p, 1] * np.log1p(-values[p])
         if counts[p, 0] + counts[p, 1] > 0:
-            updated[p] = _inside(counts[p, 0] / (counts[p, 0] + counts[p, 1]))
-
-    for c in range(len(slots)):
-        guess, slip = slots[c, GUESS], slots[c, SLIP]
-        if problem.constrained and updated[guess] + updated[slip] > 1 - MARGIN:
-            # The best allowed point is then on the edge, where both states answer right equally often.
-            right, wrong = counts[guess, 0] + counts[slip, 1], counts[guess, 1] + counts[slip, 0]
-            share = _inside(right / (right + wrong))
-            updated[guess], updated[slip] = share * (1 - MARGIN), (1 - share) * (1 - MARGIN)
+            updated[p] = _inside(problem, p, counts[p, 0] / (counts[p, 0] + counts[p, 1]))
+    for group in range(len(problem.groups) - 1 if problem.constrained else 0):
+        if excess(problem, updated, group) > -MARGIN:
+            _constrain(problem, updated, counts, group)
     return objective, updated
+
+
+@compiled
+def excess(problem: Problem, values: Floats, group: int) -> float:
+    """A group's largest guess plus its largest slip, minus 1."""
+    guess = slip = 0.0
+    for member in range(problem.groups[group], problem.groups[group + 1]):
+        p = problem.members[member]
+        guess, slip = (max(guess, values[p]), slip) if problem.is_guess[p] else (guess, max(slip, values[p]))
+    return guess + slip - 1
+
+
+@compiled
+def _constrain(problem: Problem, values: Floats, counts: Floats, group: int) -> None:
+    """Move a group to its best allowed point, where guesses end at some edge, and slips at 1 minus that.
+
+    Both states answer right equally often there, so the edge is the share right among the parameters that it holds
+    back. Newton's steps find it at once for one guess and slip, and bisection keeps them safe for more.
+    """
+    members = problem.members[problem.groups[group] : problem.groups[group + 1]]
+    low, high, lowest, highest = 1.0, 0.0, MARGIN, 1 - MARGIN
+    for p in members:
+        if problem.is_guess[p]:
+            high, lowest = max(high, values[p]), max(lowest, problem.limits[p, 0])
+        else:
+            low, highest = min(low, 1 - values[p]), min(highest, 1 - problem.limits[p, 0])
+    edge = (low + high) / 2
+    for _ in range(50):
+        right = total = 0.0
+        for p in members:
+            if values[p] > (edge if problem.is_guess[p] else 1 - edge):
+                right, total = right + counts[p, 0 if problem.is_guess[p] else 1], total + counts[p, 0] + counts[p, 1]
+        if total == 0 or abs(right / total - edge) < 1e-12:
+            break
+        low, high = (edge, high) if right / total > edge else (low, edge)
+        edge = right / total if low <= right / total <= high else (low + high) / 2
+    edge = min(max(edge, lowest), highest)
+    for p in members:
+        values[p] = min(values[p], (edge if problem.is_guess[p] else 1 - edge) * (1 - MARGIN))
 
 
 @compiled
@@ -98,13 +151,13 @@ def _jump(problem: Problem, values: Floats, once: Floats, twice: Floats, reach: 
         step, turn = once[p] - values[p], twice[p] - 2 * once[p] + values[p]
         target = values[p] + 2 * stride * step + stride**2 * turn
         # EM leaves a bound very slowly, so a jump goes only part of the way to one.
-        jump[p] = _inside(min(max(target, twice[p] / 4), 1 - (1 - twice[p]) / 4))
-    for c in range(len(problem.slots)):
-        if problem.constrained and jump[problem.slots[c, GUESS]] + jump[problem.slots[c, SLIP]] > 1 - MARGIN:
-            return 1.0, twice
+        jump[p] = _inside(problem, p, min(max(target, twice[p] / 4), 1 - (1 - twice[p]) / 4))
+    for group in range(len(problem.groups) - 1 if problem.constrained else 0):
+        if excess(problem, jump, group) > -MARGIN:
+            _constrain(problem, jump, np.ones((len(jump), 2)), group)
     return stride, jump
 
 
 @compiled
-def _inside(probability: float) -> float:
-    return min(max(probability, MARGIN), 1 - MARGIN)
+def _inside(problem: Problem, p: int, probability: float) -> float:
+    return float(min(max(probability, problem.limits[p, 0]), problem.limits[p, 1]))

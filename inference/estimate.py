@@ -15,7 +15,7 @@ class Estimate:
 
     Attributes:
         values: (skills, chains, draws, parameters). A point estimate is one chain of one draw.
-        binds: (skills, conditions). Whether the data clearly favour guess + slip > 1.
+        binds: (skills, parameters). Whether the data clearly favour guess + slip > 1.
         failures: For each flag of the method's own, the skills that get it.
         checks: The method's diagnostics, each (skills,) or (skills, parameters).
         statistics: The sampler's statistics, each (skills, chains, draws).

@@ -1,27 +1,23 @@
-"""`fit` and `from_parameters`: the two ways to a Fit."""
+"""`fit`: from a log, a model and a method to a Fit."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
-import pandas as pd
 import xarray as xr
 
 from knowtrace.datasets.errors import DataError, listing, require_count, require_known
 from knowtrace.datasets.log import Log
-from knowtrace.inference import modes, storage
+from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
-from knowtrace.inference.diagnosis import degenerate, diagnose, label_diagnostics
-from knowtrace.inference.estimate import Estimate
-from knowtrace.inference.labelling import label_draws, label_statistics
 from knowtrace.inference.loading import assemble
 from knowtrace.inference.record import Fit
-from knowtrace.inference.settings import Em, Mode, Nuts, PooledNuts, Search, Svi, Training
+from knowtrace.inference.separate import separate_groups
+from knowtrace.inference.settings import Em, Mode, Nuts, PooledNuts, PooledSvi, Search, Svi, Training
 from knowtrace.models.bkt import BKT
 from knowtrace.models.catalogue import Model, as_model
 from knowtrace.models.networks import DKVMN
 from knowtrace.models.skills import Skills
-from knowtrace.models.tables import options_in, read_parameters
 
 if TYPE_CHECKING:
     from knowtrace.inference.network_fit import NetworkFit
@@ -46,12 +42,13 @@ _BKT_METHODS = {
 _POOLED_METHODS = {
     "nuts": Method(PooledNuts, _BKT_METHODS["nuts"].backends),
     "map": Method(Mode, {"numba": ("scipy",)}),
+    "svi": Method(PooledSvi, _OPTAX),
 }
 _NETWORK_METHODS = {"map": Method(Training, _OPTAX), "svi": Method(Training, _OPTAX)}
 
 
 @overload
-def fit(log: Log, model: BKT | Literal["bkt", "bkt-st"] = ..., **options: Any) -> BKTFit: ...
+def fit(log: Log, model: BKT | Literal["bkt", "bkt-st", "bkt-irt"] = ..., **options: Any) -> BKTFit: ...
 @overload
 def fit(
     log: Log, model: DKVMN | Literal["dkvmn", "dtkt", "dkvmn-smooth", "dkvmn-monotone"], **options: Any
@@ -71,7 +68,8 @@ def fit(
     """Fit a model to a log, and flag what should not be trusted.
 
     Args:
-        model: `"bkt"`, `"bkt-st"`, `"dkvmn"`, `"dtkt"`, `"dkvmn-smooth"`, `"dkvmn-monotone"`, or a configured model.
+        model: `"bkt"`, `"bkt-st"`, `"bkt-irt"`, `"dkvmn"`, `"dtkt"`, `"dkvmn-smooth"`, `"dkvmn-monotone"`, or a
+            configured model.
         method: For the BKT family `"nuts"` (the default), `"em"` (maximum likelihood; priors play no part),
             `"map"` or `"svi"`. For networks `"map"` (the default) or `"svi"`.
         backend: For `"nuts"`, `"pymc"` (the default) or `"numpyro"`.
@@ -102,6 +100,7 @@ def fit_each_alpha(
     require_count("seed", seed, least=0)
     label = f"{model.name} by {method}" if progress else None
     if isinstance(model, BKT):
+        model = model.for_log(log)
         found = [_bkt_groups(Skills.from_log(model, log), chosen, backend, seed, label)]
         priors: dict[str, Any] = dict(zip(model.labels, model.prior_shapes.tolist(), strict=True))
     else:
@@ -120,29 +119,6 @@ def fit_each_alpha(
         "versions": storage.versions(_methods(model)[method].backends[backend]),
     }
     return [assemble(model, groups, storage.as_saved(provenance)) for groups in found]
-
-
-def from_parameters(model: str | BKT, table: pd.DataFrame) -> BKTFit:
-    """A point Fit from known values: a table with columns skill, parameter and mean, as `summary` gives.
-
-    A model given by name forgets if the table has `forget` rows.
-
-    >>> rates = {"parameter": ["initial", "learn", "guess", "slip"], "mean": [0.4, 0.2, 0.2, 0.1]}
-    >>> from_parameters("bkt", pd.DataFrame({"skill": "add", **rates})).skills
-    ['add']
-    """
-    named, given = isinstance(model, str), as_model(model)
-    if not isinstance(given, BKT):
-        raise DataError(f"{given.name} is a network. Only the BKT family can be made from a table of parameters.")
-    model = replace(given, **options_in(table)) if named else given
-    if model.pooled:
-        raise DataError("A table gives each skill's values, and no population. Leave out pooled=True.")
-    names, values = read_parameters(model, table)
-    groups = {
-        "posterior": label_draws(model, names, values[:, None, None]),
-        "diagnostics": label_diagnostics(model, names, {"degenerate": degenerate(model, values)}, {}),
-    }
-    return BKTFit(model, groups, {"method": "given values", "versions": dict(storage.versions(()))})
 
 
 def resolve(
@@ -177,34 +153,10 @@ def _methods(model: Model) -> Mapping[str, Method]:
     return _NETWORK_METHODS
 
 
-def _bkt_groups(
-    skills: Skills, settings: Settings, backend: str, seed: int, label: str | None
-) -> dict[str, xr.Dataset]:
-    if skills.model.pooled:
-        from knowtrace.inference.pooled import pooled_groups
+def _bkt_groups(skills: Skills, settings: Any, backend: str, seed: int, label: str | None) -> dict[str, xr.Dataset]:
+    if not skills.model.pooled:
+        return separate_groups(skills, settings, backend, seed, label)
+    # Only these need SciPy's optimisers, which take a while to import.
+    from knowtrace.inference.pooled import pooled_groups
 
-        assert isinstance(settings, Mode | Nuts)
-        return pooled_groups(skills, settings, backend, seed, label)
-    estimate, names = _estimate(skills, settings, backend, seed, label), skills.log.skills
-    groups = {"posterior": label_draws(skills.model, names, estimate.values), "diagnostics": diagnose(skills, estimate)}
-    if estimate.statistics:
-        groups["sample_stats"] = label_statistics(names, estimate.statistics)
-    return groups
-
-
-def _estimate(skills: Skills, settings: Settings, backend: str, seed: int, label: str | None) -> Estimate:
-    # The samplers' libraries take seconds to import, so only the chosen one is.
-    if isinstance(settings, Nuts):
-        from knowtrace.inference.nuts import sample_posterior
-
-        return sample_posterior(skills, settings, backend, seed, label)
-    if isinstance(settings, Svi):
-        from knowtrace.inference.svi import approximate_posterior
-
-        return approximate_posterior(skills, settings, seed, label)
-    assert isinstance(settings, Search)
-    if isinstance(settings, Em):
-        found = modes.maximum_likelihood(skills, settings, seed, label)
-    else:
-        found = modes.posterior_mode(skills, settings, seed, label)
-    return Estimate(found.best[:, None, None], found.binds, {"not-converged": ~found.converged})
+    return pooled_groups(skills, settings, backend, seed, label)

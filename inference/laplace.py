@@ -7,31 +7,39 @@ Skills are independent given the population means, so all the linear algebra goe
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, sparse, special
+from scipy import linalg, optimize, sparse
 from threadpoolctl import threadpool_limits
 
-from knowtrace.inference.workers import progress_bar
+from knowtrace.inference.workers import progress_bar, run_tasks
 from knowtrace.models.compilation import Floats, Ints
-from knowtrace.models.likelihood import GUESS, SLIP, plan_answers, value_and_gradient
+from knowtrace.models.likelihood import linked_value_and_gradient, plan_answers
 from knowtrace.models.plan import Plan
-from knowtrace.models.pooling import SPREAD_DOUBT, Design, as_rates
+from knowtrace.models.pooling import Design
 from knowtrace.models.skills import Skills
 
 _MOST_ROUNDS, _STEPS_IN_A_ROUND = 60, 25
 #: The search ends when no log-spread, and no coefficient in units of its sd, moves further than this.
 _SETTLED = 0.02
-_NUDGE = 1e-5
+_NUDGE, _PROBES = 1e-5, 2
+_CLASSES_IN_A_PART = 4096
 
 
 class Block(NamedTuple):
-    """One skill: the coefficients that bear on it, the dense matrix from those to its logits, and its plan."""
+    """Some skills: the coefficients that bear on them, and the matrix from those to their logits."""
 
     columns: Ints
-    matrix: Floats
+    matrix: sparse.csr_array
+    limits: Floats
     plan: Plan
+
+    def evaluate(self, coefficients: Floats) -> tuple[float, Floats]:
+        """The log-likelihood and its gradient, in the block's own coefficients."""
+        value, slope = linked_value_and_gradient((self.matrix @ coefficients).reshape(-1, 5), self.limits, *self.plan)
+        return value, self.matrix.T @ slope.ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,29 +55,47 @@ class Pooled:
         return self.design.matrix(self.design.classes)
 
     @cached_property
+    def limits(self) -> Floats:
+        return self.design.limits_of(self.design.classes)
+
+    @cached_property
     def plan(self) -> Plan:
         return plan_answers(self.skills.correct, self.class_index, self.skills.bounds, len(self.design.classes))[0]
 
     @cached_property
     def blocks(self) -> list[Block]:
-        skills, design, numbers = self.skills, self.design, np.arange(len(self.skills) + 1)
-        classes, sequences = np.searchsorted(design.classes["skill"], numbers), skills.first_sequence
-        shared = len(design.centred)
-        own = shared + np.searchsorted(design.deviations.get_level_values("skill"), numbers)
-        local, blocks = (self.class_index - classes[skills.skill]).astype(np.int32), []
-        for k in range(len(skills)):
-            columns, bounds = np.r_[:shared, own[k] : own[k + 1]], skills.bounds[sequences[k] : sequences[k + 1] + 1]
-            plan, _ = plan_answers(skills.correct, local, bounds, classes[k + 1] - classes[k])
-            blocks.append(Block(columns, self.matrix[5 * classes[k] : 5 * classes[k + 1]][:, columns].toarray(), plan))
-        return blocks
+        """One for each skill."""
+        return [self._block(k, k + 1) for k in range(len(self.skills))]
 
-    def log_likelihood(self, logits: Floats, plan: Plan) -> tuple[float, Floats]:
-        """The value, and its gradient in the flattened logits."""
-        shares = special.expit(logits.reshape(-1, 5).clip(-30, 30))
-        value, slope = value_and_gradient(as_rates(shares, self.design.open), *plan)
-        slope[:, SLIP] -= slope[:, GUESS] * shares[:, GUESS]
-        slope[:, GUESS] *= 1 - shares[:, SLIP]
-        return value, (slope * shares * (1 - shares)).ravel()
+    def evaluate(self, coefficients: Floats) -> tuple[float, Floats]:
+        """The log-likelihood and its gradient."""
+
+        def work(block: Block, stop: Any = None) -> tuple[float, Floats]:
+            return block.evaluate(coefficients[block.columns])
+
+        found = run_tasks(work, self._parts, None) if self._parts[1:] else [work(self._parts[0])]
+        gradient = np.zeros_like(coefficients)
+        for block, (_, slope) in zip(self._parts, found, strict=True):
+            gradient[block.columns] += slope
+        return sum(value for value, _ in found), gradient
+
+    @cached_property
+    def _first_class(self) -> Ints:
+        return np.searchsorted(self.design.classes["skill"], np.arange(len(self.skills) + 1))
+
+    @cached_property
+    def _parts(self) -> list[Block]:
+        """Runs of skills that are worth a thread, and small enough for the processor's cache."""
+        edges = [*np.flatnonzero(np.diff(self._first_class[:-1] // _CLASSES_IN_A_PART, prepend=-1)), len(self.skills)]
+        return [self._block(first, last) for first, last in pairwise(edges)]
+
+    def _block(self, first: int, last: int) -> Block:
+        skills, shared, (start, end) = self.skills, len(self.design.centred), self._first_class[[first, last]]
+        columns = np.r_[:shared, slice(*shared + np.searchsorted(self.design.skill_of, [first, last]))]
+        bounds = skills.bounds[skills.first_sequence[first] : skills.first_sequence[last] + 1]
+        rows = slice(bounds[0], bounds[-1])
+        plan, _ = plan_answers(skills.correct[rows], self.class_index[rows] - start, bounds - bounds[0], end - start)
+        return Block(columns, self.matrix[5 * start : 5 * end][:, columns], self.limits[start:end], plan)
 
 
 class Gaussian(NamedTuple):
@@ -101,8 +127,8 @@ def find_mode(pooled: Pooled, label: str | None) -> Gaussian:
             # A damped Newton step on the log marginal posterior of each log-spread (MacKay, 1992).
             informed = np.bincount(group, (1 - factor.power(2).sum(axis=1) * precision)[shared:])
             scatter = np.bincount(group, (centre**2 * precision)[shared:])
-            slope = scatter - informed - (log_spreads - design.log_spread_medians) / SPREAD_DOUBT**2
-            step = slope / (2 * np.maximum(scatter, informed) + SPREAD_DOUBT**-2)
+            slope = scatter - informed - (log_spreads - design.log_spread_medians) / design.doubts**2
+            step = slope / (2 * np.maximum(scatter, informed) + design.doubts**-2)
             bar.update()
             if converged := bool(max(np.abs(step).max(), np.abs(stride).max() / 10) < _SETTLED):
                 break
@@ -115,9 +141,9 @@ def _climb(pooled: Pooled, centre: Floats, factor: sparse.csr_array, precision: 
 
     def cost(z: Floats) -> tuple[float, Floats]:
         coefficients = centre + factor @ z
-        value, slope = pooled.log_likelihood(pooled.matrix @ coefficients, pooled.plan)
+        value, slope = pooled.evaluate(coefficients)
         gap = coefficients - pooled.design.prior_means
-        return gap**2 @ precision / 2 - value, (precision * gap - slope @ pooled.matrix) @ factor
+        return gap**2 @ precision / 2 - value, (precision * gap - slope) @ factor
 
     options: Any = {"maxiter": _STEPS_IN_A_ROUND, "gtol": 0.005}
     return np.asarray(optimize.minimize(cost, np.zeros_like(centre), jac=True, method="L-BFGS-B", options=options).x)
@@ -125,26 +151,59 @@ def _climb(pooled: Pooled, centre: Floats, factor: sparse.csr_array, precision: 
 
 def _curvature(pooled: Pooled, centre: Floats, precision: Floats) -> tuple[sparse.csr_array, Floats]:
     """A square root of the posterior covariance, and the diagonal of the likelihood's curvature."""
-    shared = len(pooled.design.centred)
-    marginal, information, roots, pulls = np.diag(precision[:shared]), np.zeros_like(centre), [], []
-    for columns, matrix, plan in pooled.blocks:
-        logits = matrix @ centre[columns]
-        slopes = np.array([pooled.log_likelihood(logits + _NUDGE * way, plan)[1] for way in (0, *matrix.T)]) @ matrix
-        raw = (slopes[0] - slopes[1:]) / _NUDGE
+    design, shared = pooled.design, len(pooled.design.centred)
+    is_wide = np.array([term.wide for term in design.varying])[design.spread_of]
+    term = np.append(np.full(shared, -1), np.where(is_wide, design.spread_of, -1))
+    marginal, information, roots, pulls, drags = np.diag(precision[:shared]), np.zeros_like(centre), [], [], []
+
+    def measure(block: Block, stop: Any) -> tuple[Floats, Floats, Floats]:
+        return _hessian(block, centre[block.columns], term[block.columns])
+
+    many = len(design.classes) > _CLASSES_IN_A_PART
+    found = run_tasks(measure, pooled.blocks, None) if many else [measure(block, None) for block in pooled.blocks]
+    for block, (raw, cross, diagonal) in zip(pooled.blocks, found, strict=True):
+        narrow, wide = block.columns[term[block.columns] < 0], block.columns[term[block.columns] >= 0]
+        # The wide coefficients are integrated out first. Given the others, they are taken to be independent.
+        drag = -cross / (diagonal + precision[wide])[:, None]
         # Away from the mode a mixture's likelihood can curve upwards. There the prior alone sets the scale.
-        values, vectors = linalg.eigh((raw + raw.T) / 2)
+        values, vectors = linalg.eigh((raw + raw.T) / 2 + cross.T @ drag)
         hessian = vectors * values.clip(0) @ vectors.T
-        information[columns] += hessian.diagonal()
-        root = _inverse_root(hessian[shared:, shared:] + np.diag(precision[columns[shared:]]))
+        information[narrow] += hessian.diagonal()
+        information[wide] = diagonal
+        root = _inverse_root(hessian[shared:, shared:] + np.diag(precision[narrow[shared:]]))
         pull = -root @ (root.T @ hessian[shared:, :shared])
         marginal += hessian[:shared, :shared] + hessian[:shared, shared:] @ pull
-        roots.append(root)
-        pulls.append(pull)
-    top = _inverse_root(marginal)
-    blocks: Any = [[top, None], [np.vstack(pulls) @ top, sparse.block_diag([sparse.coo_array(own) for own in roots])]]
-    factor = sparse.csr_array(sparse.block_array(blocks))
-    factor.eliminate_zeros()
-    return factor, information
+        roots.append((narrow[shared:], narrow[shared:], root))
+        pulls.append((narrow[shared:], narrow[:shared], pull))
+        drags.append((wide, narrow, drag))
+    size, top = len(centre), (np.arange(shared), np.arange(shared), _inverse_root(marginal))
+    factor = _scattered([top, *roots], size) + sparse.diags_array((term >= 0) * (information + precision) ** -0.5)
+    for later in (pulls, drags):
+        factor += _scattered(later, size) @ factor
+    return sparse.csr_array(factor), information
+
+
+def _hessian(block: Block, centre: Floats, term: Ints) -> tuple[Floats, Floats, Floats]:
+    """The curvature among the narrow coefficients, from those to the wide ones, and along each wide one.
+
+    The last is from a few random steps along each wide term (Bekas et al., 2007).
+    """
+    narrow, signs = np.flatnonzero(term < 0), np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(term)))
+    ways = np.zeros((len(narrow), len(term)))
+    ways[np.arange(len(narrow)), narrow] = 1
+    ways = np.vstack([ways, *(signs * (term == own) for own in np.unique(term[term >= 0]))])
+    bends = (block.evaluate(centre)[1] - np.array([block.evaluate(centre + _NUDGE * way)[1] for way in ways])) / _NUDGE
+    diagonal = (bends * ways)[len(narrow) :].sum(axis=0) / _PROBES
+    return bends[: len(narrow), narrow], bends[: len(narrow), term >= 0].T, diagonal[term >= 0].clip(0)
+
+
+def _scattered(blocks: list[tuple[Ints, Ints, Floats]], size: int) -> sparse.csr_array:
+    """A square matrix from dense blocks, each with its rows and columns."""
+    entries = [
+        (own.ravel(), np.repeat(rows, len(columns)), np.tile(columns, len(rows))) for rows, columns, own in blocks
+    ]
+    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    return sparse.csr_array((values, (rows, columns)), (size, size))
 
 
 def _inverse_root(precision: Floats) -> Floats:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from knowtrace.datasets.errors import DataError
-from knowtrace.inference.em import Problem, climb
+from knowtrace.inference.em import Problem, climb, excess
 from knowtrace.inference.settings import Em, Search
 from knowtrace.inference.workers import run_tasks
 from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Bools, Floats, compiled
-from knowtrace.models.likelihood import GUESS, SLIP
-from knowtrace.models.skills import Skills
+from knowtrace.models.problems import Problems
 
 #: Hawkins and Heffernan's starting values; every other parameter starts at .1.
 _PAPER_START = {"initial": 0.5, "slip[same]": 0.2}
@@ -28,7 +27,7 @@ class Modes:
     Attributes:
         ends, heights: (skills, starts, ...). Where each start ended, and the objective there.
         converged: Whether the best one met the tolerance.
-        binds: (skills, conditions). Whether the data clearly favour guess + slip > 1.
+        binds: (skills, parameters). Whether the data clearly favour guess + slip > 1.
     """
 
     ends: Floats
@@ -41,49 +40,53 @@ class Modes:
         return np.asarray(self.ends[np.arange(len(self.ends)), self.heights.argmax(axis=1)])
 
 
-def maximum_likelihood(skills: Skills, settings: Em, seed: int, label: str | None) -> Modes:
-    flat = np.zeros_like(skills.model.prior_shapes)
-    return find_modes(skills, flat, settings, seed, label, paper=settings.recipe == "paper")
+def maximum_likelihood(problems: Problems, settings: Em, seed: int, label: str | None) -> Modes:
+    return find_modes(problems, np.zeros_like(problems.shapes), settings, seed, label, settings.recipe == "paper")
 
 
-def posterior_mode(skills: Skills, settings: Search, seed: int, label: str | None) -> Modes:
+def posterior_mode(problems: Problems, settings: Search, seed: int, label: str | None) -> Modes:
     """The mode on the probability scale, so that flat priors give EM's estimate."""
-    if (skills.model.prior_shapes < 1).any():
+    if (problems.shapes < 1).any():
         raise DataError("A Beta prior with alpha or beta below 1 has no mode for map to find. Use nuts or svi.")
-    return find_modes(skills, skills.model.prior_shapes - 1, settings, seed, label)
+    return find_modes(problems, problems.shapes - 1, settings, seed, label)
 
 
-def sampler_modes(skills: Skills, seed: int, label: str | None) -> Modes:
+def sampler_modes(problems: Problems, seed: int, label: str | None) -> Modes:
     """Modes on the logit scale, where samplers move. These exist under every prior."""
-    return find_modes(skills, skills.model.prior_shapes, Search(), seed, label)
+    return find_modes(problems, problems.shapes * ~problems.fixed[..., None], Search(), seed, label)
 
 
 def find_modes(
-    skills: Skills, prior: Floats, settings: Search, seed: int, label: str | None, paper: bool = False
+    problems: Problems, prior: Floats, settings: Search, seed: int, label: str | None, paper: bool = False
 ) -> Modes:
     """Climb from the paper's start and seeded others; with `paper`, by plain unconstrained EM from the first."""
-    model, plans, evidence = skills.model, skills.plans, skills.evidence
-    starts = _starts(model, 1 if paper else settings.starts, np.random.default_rng(seed))
+    model = problems.model
+    shares = _seeded_shares(model, 0 if paper else settings.starts - 1, np.random.default_rng(seed))
+    papers, spaces = np.array([_PAPER_START.get(label, 0.1) for label in model.labels]), problems.spaces
 
     def search(k: int, stop: Bools) -> tuple[Floats, Floats, bool, Bools]:
-        problem, free = (Problem(*plans[k][0], model.slots, prior, limit) for limit in (not paper, False))
+        problem, parent = Problem.of(problems, k, prior[k], not paper), problems.parent[k]
+        first = papers[parent].clip(spaces.lower[k], spaces.upper[k])
         # What no answer bears on stays where it starts. Let that be one place, whichever start wins.
-        own = np.where(evidence[k] > 0, starts, starts[0])
-        return _search(problem, free, own, float(settings.tolerance), settings.max_steps, stop)
+        seeded = np.where(problems.evidence[k] > 0, problems.space(k).values(shares[:, parent])[0], first)
+        ends, binds, size = np.vstack([first, seeded]), np.zeros(len(parent), dtype=bool), len(problem.limits)
+        starts, free = ends[:, :size].clip(*problem.limits.T).copy(), problem._replace(constrained=False)
+        ends[:, :size], heights, converged, binds[:size] = _search(
+            problem, free, starts, float(settings.tolerance), settings.max_steps, stop
+        )
+        return ends, heights, converged, binds
 
-    ends, heights, converged, binds = map(np.array, zip(*run_tasks(search, range(len(skills)), label), strict=True))
-    return Modes(ends, heights, converged, binds)
+    return Modes(*map(np.array, zip(*run_tasks(search, range(len(problems)), label), strict=True)))
 
 
-def _starts(model: BKT, count: int, rng: np.random.Generator) -> Floats:
-    """The paper's start, then a Latin hypercube that favours slow learning and forgetting."""
-    shape = (count - 1, len(model.parameters))
+def _seeded_shares(model: BKT, count: int, rng: np.random.Generator) -> Floats:
+    """A Latin hypercube that favours slow learning and forgetting."""
+    shape = (count, len(model.parameters))
     strata = rng.permuted(np.indices(shape)[0], axis=0) + rng.random(shape)
-    shares = 0.05 + 0.9 * strata / max(count - 1, 1)
+    shares = 0.05 + 0.9 * strata / max(count, 1)
     rates = np.array([parameter.rate for parameter in model.parameters])
     shares = np.where(np.isin(rates, ("learn", "forget")), 0.7 * shares**3, shares)
-    shares = np.where(rates == "slip", 0.6 * shares, shares)
-    return np.vstack([[_PAPER_START.get(label, 0.1) for label in model.labels], shares * model.room(shares)])
+    return np.where(rates == "slip", 0.6 * shares, shares)
 
 
 @compiled
@@ -101,14 +104,14 @@ def _search(
 
     # Swap the roles of the two states, and see whether a climb without the constraint gets higher.
     mirrored = starts[0].copy()
-    for c in range(len(problem.slots)):
-        guess, slip = problem.slots[c, GUESS], problem.slots[c, SLIP]
-        mirrored[guess], mirrored[slip] = 0.8, 0.7
+    for p in problem.members[problem.groups[0] :]:
+        mirrored[p] = min(max(0.8 if problem.is_guess[p] else 0.7, problem.limits[p, 0]), problem.limits[p, 1])
     mirrored, height, _ = climb(free, mirrored, _ROUGH, max_steps, accelerate, stop)
-    binds = np.empty(len(problem.slots), np.bool_)
-    for c in range(len(problem.slots)):
-        degenerate = mirrored[problem.slots[c, GUESS]] + mirrored[problem.slots[c, SLIP]] > 1
-        binds[c] = problem.constrained and degenerate and height > heights[winner] + _BINDING_GAIN
+    binds = np.zeros(len(best), np.bool_)
+    for group in range(len(problem.groups) - 1):
+        if problem.constrained and excess(problem, mirrored, group) > 0 and height > heights[winner] + _BINDING_GAIN:
+            for member in range(problem.groups[group], problem.groups[group + 1]):
+                binds[problem.members[member]] = True
     for p in range(len(best)):
         ends[winner, p] = best[p]
     return ends, heights, converged, binds

@@ -13,11 +13,14 @@ from knowtrace.inference.chains import STATISTICS, Chains, Run
 from knowtrace.inference.coordinates import Coordinates
 from knowtrace.inference.numpyro_model import pooled_model, skill_model
 from knowtrace.inference.workers import progress_bar
-from knowtrace.models.skills import Skills
+from knowtrace.models.problems import Problems
+
+#: A warm-up cannot learn the correlations of more parameters than this.
+_MOST_DENSE = 16
 
 
-def sample_skills(skills: Skills, run: Run, label: str | None) -> Chains:
-    return _sample(skill_model(skills), "shares", True, run, label)
+def sample_skills(problems: Problems, run: Run, label: str | None) -> Chains:
+    return _sample(skill_model(problems), "shares", problems.parent.shape[1] <= _MOST_DENSE, run, label)
 
 
 def sample_pooled(at: Coordinates, run: Run, label: str | None) -> Chains:

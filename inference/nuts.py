@@ -1,4 +1,4 @@
-"""NUTS for either back end: where chains start, how they are checked, and how a failed skill is resampled."""
+"""NUTS for either back end: where chains start, and how a failed skill is resampled."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,21 +6,16 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from knowtrace.inference.chains import Run, Sampler
+from knowtrace.inference.chains import Run, Sampler, check, fails
 from knowtrace.inference.estimate import Estimate
-from knowtrace.inference.modes import Modes, sampler_modes
+from knowtrace.inference.modes import sampler_modes
 from knowtrace.inference.settings import Nuts
-from knowtrace.inference.workers import run_tasks
-from knowtrace.models.bkt import BKT
-from knowtrace.models.compilation import Bools, Floats
-from knowtrace.models.skills import Skills
+from knowtrace.models.compilation import Bools, Floats, Ints
+from knowtrace.models.problems import Problems
 
-MAX_R_HAT = 1.01
-MIN_ESS_PER_CHAIN = 100
 #: A mode this far below the best one, in log-probability, holds too little mass to deserve a chain.
 _NEGLIGIBLE = 6.0
 #: Each retry runs this many times as long as the last, and is thinned to the same number of draws.
@@ -41,26 +36,29 @@ def back_end(name: str) -> Any:
     return import_module(f"knowtrace.inference.{name}_nuts")
 
 
-def sample_posterior(skills: Skills, settings: Nuts, backend: str, seed: int, label: str | None) -> Estimate:
+def sample_posterior(problems: Problems, settings: Nuts, backend: str, seed: int, label: str | None) -> Estimate:
     """Each skill by itself."""
-    model, rng = skills.model, np.random.default_rng(seed)
-    modes = sampler_modes(skills, seed, label)
-    starts = _spread_over_modes(model, modes, settings.chains)
+    rng, modes = np.random.default_rng(seed), sampler_modes(problems, seed, label)
+    starts = _spread_over_modes(logit(problems.shares(modes.ends)), modes.heights, settings.chains)
     starts += rng.uniform(-0.5, 0.5, starts.shape)
 
-    def values_at(logits: Floats) -> Floats:
-        return np.asarray(expit(logits) * model.room(expit(logits)))
+    def values_at(logits: Floats, which: Ints) -> Floats:
+        """A constant has no R-hat, so a fixed parameter's share stands in for it."""
+        pairs = zip(which, expit(logits), strict=True)
+        return np.array([np.where(problems.fixed[k], own, problems.space(k).values(own)[0]) for k, own in pairs])
 
-    found = sample_with_retries(
-        partial(back_end(backend).sample_skills, skills), starts, values_at, settings, rng, label
-    )
-    return Estimate(found.values, modes.binds, {"sampling": found.failed}, found.checks, found.statistics)
+    sampler = partial(back_end(backend).sample_skills, problems)
+    found = sample_with_retries(sampler, starts, values_at, settings, rng, label)
+    checks = found.checks | {
+        name: np.where(problems.fixed, np.nan, found.checks[name]) for name in ("r_hat", "ess_bulk")
+    }
+    return Estimate(found.values, modes.binds, {"sampling": found.failed}, checks, found.statistics)
 
 
 def sample_with_retries(
     sampler: Sampler,
     starts: Floats,
-    values_at: Callable[[Floats], Floats],
+    values_at: Callable[[Floats, Ints], Floats],
     settings: Nuts,
     rng: np.random.Generator,
     label: str | None,
@@ -87,7 +85,7 @@ def sample_with_retries(
         statistics = {name: values[:, :, thin - 1 :: thin] for name, values in chains.statistics.items()}
         # Thinning must not hide a divergence.
         statistics["diverging"] = chains.statistics["diverging"].reshape(*positions.shape[:3], thin).max(axis=-1)
-        values = values_at(positions)
+        values = values_at(positions, which)
         checks = check(values[..., :checked], statistics["diverging"]) | {"retries": np.full(len(which), retry)}
         for name, found in {"values": values, **statistics, **checks}.items():
             results.setdefault(name, found)[which] = found
@@ -102,15 +100,14 @@ def sample_with_retries(
     return Posteriors(results["values"], np.isin(everything, which), checks, statistics)
 
 
-def _spread_over_modes(model: BKT, modes: Modes, chains: int) -> Floats:
+def _spread_over_modes(logits: Floats, heights: Floats, chains: int) -> Floats:
     """(skills, chains, parameters): logits at the best mode, then at rivals as far apart as can be found.
 
     R-hat can only notice a second mode if some chain starts in it.
     """
-    logits = logit(modes.ends / model.room(modes.ends))
     skill = np.arange(len(logits))
-    distance = np.where(_competitive(modes.heights), np.inf, -1.0)
-    chosen = [logits[skill, modes.heights.argmax(axis=1)]]
+    distance = np.where(_competitive(heights), np.inf, -1.0)
+    chosen = [logits[skill, heights.argmax(axis=1)]]
     while len(chosen) < chains:
         distance = np.minimum(distance, np.linalg.norm(logits - chosen[-1][:, None], axis=-1))
         chosen.append(logits[skill, distance.argmax(axis=1)])
@@ -125,18 +122,3 @@ def _rescue(last: Floats, heights: Floats) -> Floats:
 
 def _competitive(heights: Floats) -> Bools:
     return np.asarray(heights > heights.max(axis=1, keepdims=True) - _NEGLIGIBLE)
-
-
-def check(values: Floats, diverging: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    def one_skill(draws: Floats, stop: Bools) -> Floats:
-        axes = {"chain_axis": 0, "draw_axis": 1}
-        with np.errstate(invalid="ignore", divide="ignore"):  # A chain that never moved gives NaN, and fails.
-            return np.array([array_stats.rhat(draws, **axes), array_stats.ess(draws, method="bulk", **axes)])
-
-    r_hat, ess_bulk = np.stack(run_tasks(one_skill, list(values), None), axis=1)
-    return {"r_hat": r_hat, "ess_bulk": ess_bulk, "divergences": diverging.sum(axis=(1, 2))}
-
-
-def fails(checks: dict[str, NDArray[Any]], chains: int) -> Bools:
-    sound = (checks["r_hat"] <= MAX_R_HAT) & (checks["ess_bulk"] >= MIN_ESS_PER_CHAIN * chains)
-    return np.asarray(~sound.all(axis=1) | (checks["divergences"] > 0))

@@ -1,23 +1,27 @@
 """ArviZ's optional groups: the log-likelihood by student, and replicated data."""
 
+import threading
+
 import numpy as np
 import xarray as xr
 
 from knowtrace.datasets.log import codes
+from knowtrace.inference.labelling import labels
+from knowtrace.inference.tracing import in_batches
 from knowtrace.inference.workers import run_tasks
 from knowtrace.models.compilation import Bools, Floats, Ints
+from knowtrace.models.filtering import run_filter
 from knowtrace.models.likelihood import sequence_log_likelihoods
+from knowtrace.models.rate_table import Applied
 from knowtrace.models.replication import Habits
 from knowtrace.models.skills import Skills
 
-_DRAWS_AT_ONCE = 50
+_DRAWS_AT_ONCE, _UNITS = 50, 2.0**30
 _ATTEMPTS_AT_ONCE = 1_000_000
 
 
-def student_log_likelihood(
-    skills: Skills, draws: Floats, chains: int, student_ids: bool, label: str | None
-) -> xr.Dataset:
-    """`answers` (chain, draw, student): the log-probability of all of a student's answers, in every skill."""
+def planned_log_likelihood(skills: Skills, draws: Floats, label: str | None) -> Floats:
+    """(draws, students): the log-probability of all of a student's answers, in every skill."""
     students, plans, first = skills.log.students, skills.plans, skills.first_sequence
     student = codes(skills.log.frame, "student")[skills.rows[skills.bounds[:-1]]]
     totals = np.zeros((draws.shape[1], len(students)))
@@ -30,8 +34,35 @@ def student_log_likelihood(
             totals[batch, student[first[k] : first[k + 1]]] += distinct[:, positions]
 
     run_tasks(add, range(0, len(totals), _DRAWS_AT_ONCE), label, "batch")
-    labels = np.array(students, dtype=object) if student_ids else np.arange(len(students))
-    return _group({"answers": totals}, chains, "student").assign_coords(student=labels)
+    return totals
+
+
+def filtered_log_likelihood(applied: Applied, label: str | None) -> Floats:
+    """The same from the filter's predictions, which serves any model, more slowly."""
+    skills = applied.skills
+    student, totals = (
+        codes(skills.log.frame, "student")[skills.rows],
+        np.zeros((len(skills.log.students), applied.draws)),
+    )
+    lock = threading.Lock()
+
+    def add(bounds: Ints) -> Floats:
+        rates, correct, classes, own = applied.part(bounds)
+        predicted = run_filter(rates, correct, classes, own)[0]
+        sums = np.add.reduceat(np.log(np.where(correct[:, None], predicted, 1 - predicted)), own[:-1])
+        with lock:
+            # Whole numbers of a tiny unit add up alike in any order of threads.
+            np.add.at(totals, student[bounds[:-1]], np.round(sums * _UNITS))
+        return np.zeros(0)
+
+    in_batches(applied, add, label)
+    return totals.T / _UNITS
+
+
+def by_student(totals: Floats, chains: int, students: list[str] | None) -> xr.Dataset:
+    """`answers` by chain, draw and student. Without ids, students are numbered."""
+    names = np.arange(totals.shape[1]) if students is None else labels(students)
+    return _group({"answers": totals}, chains, "student").assign_coords(student=names)
 
 
 def replicate(

@@ -18,29 +18,30 @@ from tqdm.auto import tqdm
 from knowtrace.inference.chains import STATISTICS, Chains, Run
 from knowtrace.inference.coordinates import Coordinates, transform
 from knowtrace.inference.workers import run_tasks
-from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Bools
+from knowtrace.models.problems import Problems, Space, rates_at
 from knowtrace.models.pymc_adapter import log_likelihood
-from knowtrace.models.skills import Skills
 
 _NUTPIE_NAMES = {"lp": "logp", "acceptance_rate": "mean_tree_accept"}
-#: Compiled models: one skill's by their structure, and pooled ones by their number of coordinates.
+_UNLIMITED = {"lower": 0.0, "upper": 1.0, "fixed": 0.0}
+#: Compiled models: one skill's by their sizes, and pooled ones by their number of coordinates.
 _COMPILED: dict[Hashable, Any] = {}
 
 
-def skill_model(model: BKT) -> Any:
-    """One skill's `pm.Model`, whose data are `pairs`, `roots`, and the priors' `alpha` and `beta`."""
-    size = (len(model.parameters),)
+def skill_model(like: Space, limited: bool) -> Any:
+    """One skill's `pm.Model`, whose data are `pairs`, `roots`, `slots` and a `Space`. Its limits may be left out."""
     with pm.Model(check_bounds=False) as built:
         pairs, roots = (pm.Data(name, np.zeros((0, 2), np.int32)) for name in ("pairs", "roots"))
-        alpha, beta = (pm.Data(name, np.ones(size), shape=size) for name in ("alpha", "beta"))
-        shares = pm.Uniform("shares", shape=size)
-        room = model.room(shares)
-        values = shares * room
-        prior = (alpha - 1) * pt.log(values) + (beta - 1) * pt.log1p(-values)
-        pm.Potential("prior", (prior + pt.log(room)).sum())
-        pm.Potential("answers", log_likelihood(model.rates(values), pairs, roots))
+        given = {name: pm.Data(name, own, shape=own.shape) for name, own in _space_data(like, limited).items()}
+        space, slots = Space(**{**_UNLIMITED, **given}), pm.Data("slots", np.zeros((0, 5), np.intp))
+        values, room = space.values(pm.Uniform("shares", shape=like.lower.shape))
+        pm.Potential("prior", space.log_prior(values, room, pt))
+        pm.Potential("answers", log_likelihood(rates_at(values, slots), pairs, roots))
     return built
+
+
+def _space_data(space: Space, limited: bool) -> dict[str, Any]:
+    return {name: own for name, own in space._asdict().items() if limited or name not in _UNLIMITED}
 
 
 def pooled_model(at: Coordinates) -> Any:
@@ -48,18 +49,21 @@ def pooled_model(at: Coordinates) -> Any:
     with pm.Model(check_bounds=False) as built:
         data = Coordinates(*(pm.Data(name, value) for name, value in at._asdict().items()))
         position = pm.Flat("position", shape=at.centre.shape)
-        _, log_prior, rates = transform(position, data, pt, lambda array, where, values: array[where].inc(values))
+        log_prior, rates = transform(position, data, pt, lambda array, where, values: array[where].inc(values))
         pm.Potential("prior", log_prior)
         pm.Potential("answers", log_likelihood(rates, data.pairs, data.roots))
     return built
 
 
-def sample_skills(skills: Skills, run: Run, label: str | None) -> Chains:
-    alpha, beta = skills.model.prior_shapes.T
-    structure = replace(skills.model, priors={})
-    compiled = _compiled(structure, lambda: skill_model(structure), label).with_data(alpha=alpha, beta=beta)
-    plans = [plan._asdict() for plan, _ in skills.plans]
-    chains = _sample(lambda k: compiled.with_data(**plans[k]), "shares", run, label)
+def sample_skills(problems: Problems, run: Run, label: str | None) -> Chains:
+    like, limited = problems.space(0), bool((problems.limits != (0, 1)).any())
+    compiled = _compiled((like.rivals.shape, limited), lambda: skill_model(like, limited), label)
+
+    def with_skill(k: int) -> Any:
+        own = _space_data(problems.space(k), limited)
+        return compiled.with_data(**problems.plans[k]._asdict(), slots=problems.slots[k], **own)
+
+    chains = _sample(with_skill, "shares", run, label)
     return replace(chains, positions=logit(chains.positions))
 
 

@@ -1,5 +1,6 @@
 """The Fit: what every model and method returns."""
 
+import html
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -86,14 +87,20 @@ class Fit(ABC):
         """The groups as the installed ArviZ takes them: an InferenceData before version 1, then a DataTree."""
         import arviz
 
-        tree = self._tree().copy(deep=True)
+        tree = self.as_tree().copy(deep=True)
         return arviz.InferenceData.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write netCDF that `knowtrace.load` and `arviz.from_netcdf` open. The write is atomic."""
-        storage.write(self._tree(), Path(path).expanduser())
+        storage.write(self.as_tree(), Path(path).expanduser())
 
-    def _tree(self) -> xr.DataTree:
-        return storage.as_tree(
-            self.groups, model={"name": self.model.name, **asdict(self.model)}, provenance=self.provenance
+    def as_tree(self, groups: Mapping[str, xr.Dataset] | None = None, **records: Any) -> xr.DataTree:
+        """What `save` writes, with any further groups and records."""
+        model = {"name": self.model.name, **asdict(self.model)}
+        return storage.as_tree({**self.groups, **(groups or {})}, model=model, provenance=self.provenance, **records)
+
+    def _repr_html_(self) -> str:
+        table = self.summary().dropna(axis=1, how="all")
+        return f"<pre>{html.escape(repr(self))}</pre>" + table.to_html(
+            max_rows=24, index=False, float_format="{:.3f}".format
         )

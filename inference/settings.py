@@ -100,6 +100,14 @@ class Svi:
 
 
 @dataclass(frozen=True)
+class PooledSvi(Svi):
+    """A pooled model's approximation starts from the Gaussian at its mode, and so needs fewer steps."""
+
+    steps: int = 400
+    draws: int = 1000
+
+
+@dataclass(frozen=True)
 class Training:
     """Settings of a network's `map` and `svi`.
 

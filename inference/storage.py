@@ -14,9 +14,10 @@ import xarray as xr
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.writing import staged
 
-FORMAT_VERSION = 1
+#: Format 2 only adds groups and options, so a file of format 1 opens as it is.
+FORMAT_VERSION = 2
 
-_RECORDS = ("model", "analysis", "provenance")
+_RECORDS = ("model", "analysis", "provenance", "tracker")
 
 
 def as_tree(groups: Mapping[str, xr.Dataset], **records: Any) -> xr.DataTree:

@@ -1,4 +1,4 @@
-"""Variational inference in NumPyro: a full-rank Gaussian for each skill, checked by importance sampling."""
+"""Variational inference in NumPyro: a full-rank Gaussian for each skill, or one for a whole pooled model."""
 
 from typing import Any
 
@@ -12,12 +12,14 @@ from arviz_stats.base import array_stats
 from numpyro.infer import SVI, Trace_ELBO
 from scipy.special import logit, softmax
 
+from knowtrace.inference.coordinates import Coordinates
 from knowtrace.inference.estimate import Estimate
 from knowtrace.inference.modes import sampler_modes
-from knowtrace.inference.numpyro_model import skill_model
+from knowtrace.inference.numpyro_model import pooled_model, skill_model
 from knowtrace.inference.settings import Svi
 from knowtrace.inference.workers import progress_bar
-from knowtrace.models.skills import Skills
+from knowtrace.models.compilation import Floats, Ints
+from knowtrace.models.problems import Problems
 
 #: Above this Pareto k, importance ratios say that the approximation misses part of the posterior.
 MAX_PARETO_K = 0.7
@@ -27,12 +29,12 @@ _PARTICLES = 4
 _DRAWS_AT_ONCE = 100
 
 
-def approximate_posterior(skills: Skills, settings: Svi, seed: int, label: str | None) -> Estimate:
-    model, bkt, which = skills.model, skill_model(skills), np.arange(len(skills))
-    modes = sampler_modes(skills, seed, label)
-    centre = logit(modes.best / model.room(modes.best))
+def approximate_posterior(problems: Problems, settings: Svi, seed: int, label: str | None) -> Estimate:
+    """Each skill's approximation is checked by importance sampling."""
+    bkt, which, modes = skill_model(problems), np.arange(len(problems)), sampler_modes(problems, seed, label)
+    centre = logit(problems.shares(modes.best))
     # A rough posterior sd. Measuring in its units lets one learning rate suit skills of every size.
-    unit = np.minimum(1.0, 6 / np.sqrt(np.maximum(skills.evidence, 1)))
+    unit = np.minimum(1.0, 6 / np.sqrt(np.maximum(problems.evidence * ~problems.fixed, 1)))
 
     def guide(which: jax.Array) -> None:
         shift = numpyro.param("shift", np.zeros_like(centre))
@@ -51,21 +53,43 @@ def approximate_posterior(skills: Skills, settings: Svi, seed: int, label: str |
         proposed, prior, answers = (site["fn"].log_prob(site["value"]) for site in sites)
         return proposal["shares"]["value"], prior + answers - proposed
 
-    optimiser = optax.adam(optax.cosine_decay_schedule(0.05, settings.steps, alpha=0.01))
-    with jax.enable_x64(), progress_bar(label, settings.steps, "step") as bar:
-        svi = SVI(bkt, guide, optimiser, Trace_ELBO(_PARTICLES), which=which)
+    with jax.enable_x64():
         fit_key, draw_key = jax.random.split(jax.random.key(seed))
-        state, update = jax.jit(svi.init)(fit_key), jax.jit(svi.stable_update)
-        for _ in range(settings.steps):
-            state, _ = jax.block_until_ready(update(state))
-            bar.update()
-        batches = -(-settings.draws // _DRAWS_AT_ONCE)
-        draw_batch, params = jax.jit(jax.vmap(draw, in_axes=(None, 0))), jax.jit(svi.get_params)(state)
+        params = _optimise(bkt, guide, which, _PARTICLES, 0.05, settings.steps, fit_key, label)
+        batches, draw_batch = -(-settings.draws // _DRAWS_AT_ONCE), jax.jit(jax.vmap(draw, in_axes=(None, 0)))
         drawn = [draw_batch(params, keys) for keys in jax.random.split(draw_key, (batches, _DRAWS_AT_ONCE))]
         shares, ratios = (np.concatenate(part)[: settings.draws] for part in zip(*drawn, strict=True))
 
     log_weights, pareto_k = array_stats.psislw(-ratios.T)
     efficiency = 1 / (softmax(log_weights, axis=1) ** 2).sum(axis=1) / settings.draws
     sound = (pareto_k <= MAX_PARETO_K) & (efficiency >= MIN_EFFICIENCY)
-    values = (shares * model.room(shares)).swapaxes(0, 1)[:, None]
+    values = np.array([problems.space(k).values(shares[None, :, k])[0] for k in which])
     return Estimate(values, modes.binds, {"approximation": ~sound}, {"pareto_k": pareto_k, "efficiency": efficiency})
+
+
+def approximate_pooled(at: Coordinates, settings: Svi, seed: int, label: str | None) -> Floats:
+    """(draws, coordinates). The coordinates are independent, and so keep the correlations found at the mode."""
+
+    def guide(which: jax.Array) -> None:
+        centre, log_sd = (numpyro.param(name, jnp.zeros((1, len(at.centre)))) for name in ("centre", "log_sd"))
+        numpyro.sample("position", dist.Normal(centre, jnp.exp(log_sd)).to_event())
+
+    with jax.enable_x64():
+        params = _optimise(
+            pooled_model(at), guide, np.zeros(1, int), 1, 0.03, settings.steps, jax.random.key(seed), label
+        )
+    noise = np.random.default_rng(seed).normal(size=(settings.draws, len(at.centre)))
+    return np.asarray(params["centre"]) + np.exp(np.asarray(params["log_sd"])) * noise
+
+
+def _optimise(
+    model: Any, guide: Any, which: Ints, particles: int, rate: float, steps: int, key: jax.Array, label: str | None
+) -> Any:
+    optimiser = optax.adam(optax.cosine_decay_schedule(rate, steps, alpha=0.01))
+    svi = SVI(model, guide, optimiser, Trace_ELBO(particles), which=which)
+    with progress_bar(label, steps, "step") as bar:
+        state, update = jax.jit(svi.init)(key), jax.jit(svi.stable_update)
+        for _ in range(steps):
+            state, _ = jax.block_until_ready(update(state))
+            bar.update()
+    return jax.jit(svi.get_params)(state)

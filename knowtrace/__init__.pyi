@@ -3,6 +3,9 @@ from .analysis.auditing import audit as audit
 from .analysis.comparing import compare as compare
 from .analysis.comparison import Comparison as Comparison
 from .analysis.loading import load as load
+from .analysis.notebook_plots import plot_learning_curves as plot_learning_curves
+from .analysis.notebook_plots import plot_mastery as plot_mastery
+from .analysis.notebook_plots import plot_parameters as plot_parameters
 from .analysis.reliability import compare_audits as compare_audits
 from .analysis.reliability import train_and_audit as train_and_audit
 from .analysis.reliability_record import Reliability as Reliability
@@ -17,12 +20,16 @@ from .datasets.reading import example_log as example_log
 from .datasets.reading import read_log as read_log
 from .inference.bkt_fit import BKTFit as BKTFit
 from .inference.fitting import fit as fit
-from .inference.fitting import from_parameters as from_parameters
+from .inference.given import from_draws as from_draws
+from .inference.given import from_parameters as from_parameters
+from .inference.live import Tracker as Tracker
 from .inference.network_fit import NetworkFit as NetworkFit
+from .inference.pybkt import from_pybkt as from_pybkt
 from .inference.record import Fit as Fit
 from .models.bkt import BKT as BKT
 from .models.bkt import BKTST as BKTST
 from .models.bkt import Beta as Beta
+from .models.irt import BKTIRT as BKTIRT
 from .models.networks import DKVMN as DKVMN
 from .models.networks import DTKT as DTKT
 from .models.networks import MonotoneDKVMN as MonotoneDKVMN
@@ -31,3 +38,5 @@ from .models.sequences import Sequences as Sequences
 from .models.simulation import simulate as simulate
 from .models.simulation import typical_parameters as typical_parameters
 from .models.tracer import Tracer as Tracer
+from .models.variation import By as By
+from .models.variation import Covariate as Covariate

@@ -141,7 +141,7 @@ def _modelling(parser: argparse.ArgumentParser, default: str = "bkt, and bkt-st 
         dest="models",
         action="append",
         metavar="NAME[:METHOD]",
-        help=f"bkt, bkt-st, dkvmn, dtkt, dkvmn-smooth or dkvmn-monotone; repeat for several (default: {default})",
+        help=f"bkt, bkt-st, bkt-irt, dkvmn, dtkt, dkvmn-smooth or dkvmn-monotone; repeat for several (default: {default})",
     )
     add("--method", help="em, map, nuts or svi (default: nuts for the BKT family, map for networks)")
     add(
@@ -158,6 +158,16 @@ def _modelling(parser: argparse.ArgumentParser, default: str = "bkt, and bkt-st 
     add("--forgetting", nargs=0, const=True, help="BKT family: also fit the chance of losing a skill")
     add("--pooled", nargs=0, const=True, help="BKT family: let skills share population distributions")
     add("--first-apart", nargs=0, const=True, help="BKT family: give first attempts their own guess and slip")
+    add(
+        "--vary",
+        dest="varies",
+        entries=_variation,
+        metavar="RATE=COLUMN[:HOW]",
+        help="BKT family: let a rate vary by a column's labels, with HOW pooled or pair; or by its numbers, "
+        "with HOW value, next or gap. Such as guess=item:pooled or forget=time:gap; repeat for several",
+    )
+    add("--fix", dest="fixed", entries=_numbers("slip=0.1"), metavar="NAME=P", help="BKT family: hold a value fixed")
+    add("--bound", dest="bounds", entries=_numbers("guess=0,0.3"), metavar="NAME=LOW,HIGH", help="BKT family: limits")
     add("--questions", metavar="KIND", help="networks: skill (the default) or item")
     add("--same-template", dest="templates", nargs=0, const=True, help="networks: tell them when a template repeats")
     add("--slots", type=int, help="networks: the number of memory slots")
@@ -243,9 +253,28 @@ def _group(parser: argparse.ArgumentParser, name: str, title: str) -> Callable[.
         def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
             getattr(namespace, name)[self.dest] = self.const if self.nargs == 0 else values
 
+    class Append(argparse.Action):
+        def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+            getattr(namespace, name).setdefault(self.dest, []).append(values)
+
+    def add(flag: str, entries: Callable[[str], Any] | None = None, **options: Any) -> None:
+        """An option with a parser for its `entries` may be repeated."""
+        options |= {"action": Append, "type": entries} if entries else {"action": Collect}
+        group.add_argument(flag, default=argparse.SUPPRESS, **options)
+
     parser.set_defaults(**{name: {}})
     group = parser.add_argument_group(title)
-    return lambda flag, **options: group.add_argument(flag, action=Collect, default=argparse.SUPPRESS, **options)
+    return add
+
+
+def _variation(text: str) -> tuple[str, str, set[str]]:
+    rate, _, column = text.partition("=")
+    words = set()
+    while (word := column.rpartition(":"))[1] and word[2] in ("pooled", "pair", "value", "next", "gap"):
+        column, words = word[0], words | {word[2]}
+    if not column or (len(words) > 1 and words != {"pooled", "pair"}):
+        raise argparse.ArgumentTypeError(f"expected the form guess=item or forget=time:gap, not {text!r}")
+    return rate.strip(), column, words
 
 
 def _alphas(text: str) -> float | list[float]:

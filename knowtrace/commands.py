@@ -10,7 +10,7 @@ import knowtrace as kt
 from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.writing import staged, write_csv
 from knowtrace.inference.diagnosis import FLAGS
-from knowtrace.jobs import Assignments, plan_jobs
+from knowtrace.jobs import Assignments, columns_of, plan_jobs
 from knowtrace.models.catalogue import default_models
 from knowtrace.paths import CHECKPOINTS, discard_checkpoints, load_fit, protect, read_data, read_folds
 
@@ -30,7 +30,7 @@ def fit(
     seed: int,
     **modelling: Any,
 ) -> None:
-    say, log = _printer(quiet), read_data(data, reading, only_skill)
+    say, log = _printer(quiet), read_data(data, reading, only_skill, columns_of(modelling))
     if networks and not report:
         raise DataError("--networks adds an audit to the report. To fit a network alone, name it with --model.")
     if networks is None:
@@ -38,6 +38,8 @@ def fit(
     planned = plan_jobs(log, out / CHECKPOINTS, networks=networks, **modelling)
     jobs = planned[: len(set(modelling["models"] or default_models(log)))]
     audited = planned if any(isinstance(job.model, kt.DKVMN) for job in planned) else []
+    if predictive and any(getattr(job.model, "varied", False) for job in jobs):
+        raise DataError("--predictive does not apply to bkt-irt, or with --vary.")
     if (log_likelihood or student_ids or predictive) and not any(isinstance(job.model, kt.BKT) for job in jobs):
         raise DataError("--log-likelihood, --student-ids and --predictive are for the BKT family.")
     files = [f"{job.model.name}.{kind}" for job in jobs for kind in ("nc", "csv")] + ["report.html"] * report
@@ -85,7 +87,7 @@ def compare(
     seed: int,
     **modelling: Any,
 ) -> None:
-    say, log, split = _printer(quiet), read_data(data, reading, only_skill), read_folds(folds)
+    say, log, split = _printer(quiet), read_data(data, reading, only_skill, columns_of(modelling)), read_folds(folds)
     if protocol == "paper":
         modelling["method"] = modelling["method"] or "em"
     jobs = plan_jobs(log, out / CHECKPOINTS, **modelling)
@@ -145,15 +147,16 @@ def audit(
         raise DataError("Saved fits are audited as they are. Leave out the options that choose and fit models.")
     files = ["reliability.nc", "reliability.csv", "reliability.html"]
     protect([*sources, test], [out / file for file in files])
-    say, log = _printer(quiet), read_data(next(iter(logs), None if not saved else test), reading, only_skill)
-    others = read_data(test, reading, only_skill) if test and (logs or not saved) else None
+    stems = {path.stem for path in saved}
+    fits = {path.stem if len(stems) == len(saved) else str(path): load_fit(path) for path in saved}
+    extra = [*columns_of(modelling), *(name for own in fits.values() for name in getattr(own.model, "columns", ()))]
+    say, log = _printer(quiet), read_data(next(iter(logs), test if saved else None), reading, only_skill, extra)
+    others = read_data(test, reading, only_skill, extra) if test and (logs or not saved) else None
     say(log)
     analysis |= {"seed": seed, "progress": not quiet}
     jobs = [] if saved else plan_jobs(log, out / CHECKPOINTS, networks=not modelling["models"], **modelling)
     with staged(out, files_beside(out / files[2])) as scratch:
         if saved:
-            stems = {path.stem for path in saved}
-            fits = {path.stem if len(stems) == len(saved) else str(path): load_fit(path) for path in saved}
             result = kt.compare_audits(fits, others or log, training=log if others else None, **analysis)
         else:
             analysis |= {"held_out": others} if others else {}
@@ -197,7 +200,8 @@ def predict(
     quiet: bool,
 ) -> None:
     protect([saved, data], [out])
-    fitted, log = load_fit(saved), read_data(data, reading, only_skill)
+    fitted = load_fit(saved)
+    log = read_data(data, reading, only_skill, getattr(fitted.model, "columns", ()))
     say = _printer(quiet)
     say(log)
     with staged(out.parent) as scratch:
@@ -226,10 +230,10 @@ def simulate(
     protect([like], [out, truth])
     if like is None:
         parameters = kt.typical_parameters(skills, {name: value for name, (value,) in fixed}, seed)
-    elif isinstance(source := load_fit(like), kt.BKTFit):
+    elif isinstance(source := load_fit(like), kt.BKTFit) and not source.model.varied:
         parameters = source.means()
     else:
-        raise DataError(f"{like} holds {source.model.name}. Only a fit of the BKT family can be simulated from.")
+        raise DataError(f"{like} holds {source.model.title}. Only BKT and BKT-ST can be simulated from.")
     if design.get("stop_after") == 0:
         design["stop_after"] = None
     log = kt.simulate(parameters, skills=skills if like else None, seed=seed, **design)

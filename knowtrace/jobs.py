@@ -1,5 +1,6 @@
 """From a command's options to configured models. Each option goes to the models that have it, and must suit one."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -11,8 +12,11 @@ from knowtrace.datasets.log import Log
 from knowtrace.inference.fitting import setting_names
 from knowtrace.models.bkt import BKT, Beta
 from knowtrace.models.catalogue import as_model, default_models, default_networks
+from knowtrace.models.variation import By, Covariate, Variation
 
 Assignments = Sequence[tuple[str, list[float]]]
+
+_FLAGS = {"templates": "same-template", "varies": "vary", "fixed": "fix", "bounds": "bound"}
 
 
 def plan_jobs(
@@ -32,6 +36,7 @@ def plan_jobs(
     With `networks`, the default networks follow the named models, unless they are among them.
     """
     jobs, used, parameters = list[Entry](), set(), list[str]()
+    options = _declared(options)
     shapes = {name: Beta(*numbers) for name, numbers in priors}
     named = [given.partition(":") for given in dict.fromkeys(models or default_models(log))]
     wanted = [(as_model(name), own_method or method, backend) for name, _, own_method in named]
@@ -50,11 +55,27 @@ def plan_jobs(
         jobs.append(read_entry(log, (model, {"backend": own_backend, **keywords}), own_method, {}))
     for name in sorted({*options, *settings, *["prior"] * bool(priors and not parameters)} - used):
         fitted = " or ".join(f"{job.model.name} by {job.keywords['method']}" for job in jobs)
-        flag = {"templates": "same-template"}.get(name, name.replace("_", "-"))
+        flag = _FLAGS.get(name, name.replace("_", "-"))
         raise DataError(f"--{flag} does not apply to {fitted}. `--help` says where it does.")
     for parameter in shapes:
         require_known("parameter", parameter, dict.fromkeys(parameters))
     return jobs
+
+
+def columns_of(modelling: Mapping[str, Any]) -> list[str]:
+    """The columns that must be kept as the log is read."""
+    return [column for _, column, _ in modelling["options"].get("varies", ())]
+
+
+def _declared(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The repeated options, as the models take them."""
+    varies = defaultdict[str, list[Variation]](list)
+    for rate, column, words in options.get("varies", ()):
+        uses = words - {"pooled", "pair"}
+        varies[rate].append(Covariate(column, *uses) if uses else By(column, "pooled" in words, "pair" in words))
+    fixed = {name: value for name, (value,) in options.get("fixed", ())}
+    read = {"varies": dict(varies), "fixed": fixed, "bounds": dict(options.get("bounds", ()))}
+    return {name: read.get(name, value) for name, value in options.items()}
 
 
 def _among(given: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

@@ -14,10 +14,12 @@ from knowtrace.datasets.writing import read_csv
 CHECKPOINTS = ".knowtrace-checkpoints"
 
 
-def read_data(data: Path | None, reading: Mapping[str, Any], only_skill: list[str] | None) -> kt.Log:
+def read_data(
+    data: Path | None, reading: Mapping[str, Any], only_skill: list[str] | None, extra: Iterable[str] = ()
+) -> kt.Log:
     if data is None and reading:
         raise DataError(f"--{next(iter(reading)).replace('_', '-')} describes a file, but none was given.")
-    log = kt.example_log() if data is None else kt.read_log(data, **reading)
+    log = kt.example_log() if data is None else kt.read_log(data, extra=extra, **reading)
     return log.select(skills=only_skill) if only_skill else log
 
 
@@ -43,7 +45,7 @@ def protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> No
 
 def load_fit(path: Path) -> kt.Fit:
     if not isinstance(saved := kt.load(path), kt.Fit):
-        raise DataError(f"{path} holds the results of an analysis, and not a fit. Name a file such as bkt.nc.")
+        raise DataError(f"{path} holds an analysis or a tracker, and not a fit. Name a file such as bkt.nc.")
     return saved
 
 

@@ -1,20 +1,25 @@
-"""BKT and BKT-ST, declared as data that every method and back end reads."""
+"""The BKT family, declared as data that every method and back end reads."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from knowtrace.datasets.errors import DataError, require_known
+from knowtrace.datasets.errors import DataError, listing, require_known
 from knowtrace.datasets.log import Log, require_log
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.likelihood import GUESS, RATES, SLIP
+from knowtrace.models.limits import read_bounds, read_fixed
+from knowtrace.models.variation import By, Covariate, column_of, read_variations
 
 #: A NumPy, JAX or PyTensor array.
 Array = TypeVar("Array", bound=Any)
+
+
+_LEAST_ROOM = 1e-4
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,28 @@ class Parameter(NamedTuple):
         return f"{self.rate}[{self.condition}]" if self.condition else self.rate
 
 
+class LevelTerm(NamedTuple):
+    """A value for each level of some columns, within a skill. `difficulty` raises slip's logit and lowers guess's."""
+
+    rate: str
+    columns: tuple[By, ...]
+
+    @property
+    def weights(self) -> Floats:
+        return np.eye(5)[SLIP] - np.eye(5)[GUESS] if self.rate == "difficulty" else np.eye(5)[RATES.index(self.rate)]
+
+
+class Slope(NamedTuple):
+    """Of a rate's logit, on the covariate or measure of ability with this label."""
+
+    rate: str
+    on: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.rate}[{self.on}]"
+
+
 @dataclass(frozen=True)
 class BKT:
     """Bayesian Knowledge Tracing: each skill has its own initial, learn, guess and slip.
@@ -60,6 +87,10 @@ class BKT:
         priors: Replacements for the default priors, by rate (`"guess"`) or label (`"guess[same]"`).
         first_apart: Give first attempts a guess and slip of their own.
         pooled: Draw the skills' parameters from population distributions, whose centres have the priors.
+        varies: By rate, what it varies with inside a skill: a column's name, a `By`, a `Covariate`, or a list of them.
+            A pooled `By` or a `Covariate` makes the whole model pooled.
+        fixed: Values that are not fitted, by rate or label: one number, or a dict with some skills' numbers.
+        bounds: `(lower, upper)` limits, by rate or label.
 
     >>> BKT(forgetting=True, priors={"guess": Beta(2, 6)}).labels
     ('initial', 'learn', 'forget', 'guess', 'slip')
@@ -69,15 +100,41 @@ class BKT:
     priors: Mapping[str, Beta] = field(default_factory=dict, hash=False)
     first_apart: bool = False
     pooled: bool = False
+    varies: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    fixed: Mapping[str, float | Mapping[str, float]] = field(default_factory=dict, hash=False)
+    bounds: Mapping[str, Sequence[float]] = field(default_factory=dict, hash=False)
 
     name: ClassVar[str] = "bkt"
+    has_ability: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "priors", dict(self.priors))
-        for name, prior in self.priors.items():
+        varies = {rate: found for rate, own in self.varies.items() if (found := read_variations(rate, own))}
+        pooled = any(isinstance(own, Covariate) or own.pooled for found in varies.values() for own in found)
+        settled = {
+            "priors": dict(self.priors),
+            "varies": varies,
+            "pooled": self.pooled or pooled,
+            "fixed": {name: read_fixed(name, own) for name, own in self.fixed.items()},
+            "bounds": {name: read_bounds(name, own) for name, own in self.bounds.items()},
+        }
+        for option, value in settled.items():
+            object.__setattr__(self, option, value)
+        for name in (*self.priors, *self.fixed, *self.bounds):
             require_known(f"{self.name} parameter", name, self.names)
+        for rate in varies:
+            require_known(f"{self.name} rate", rate, dict.fromkeys(p.rate for p in self.parameters))
+        for name, prior in self.priors.items():
             if not isinstance(prior, Beta):
                 raise DataError(f"The prior for {name} must be a knowtrace.Beta, not {prior!r}.")
+        self.limits(["", *(skill for own in self.fixed.values() if isinstance(own, Mapping) for skill in own)])
+
+    def for_log(self, log: Log) -> "BKT":
+        """The model as it is fitted to a log, with any option settled that depends on the log's columns."""
+        require_log(log)
+        named = [skill for own in self.fixed.values() if isinstance(own, Mapping) for skill in own]
+        if named and set(named).isdisjoint(log.skills):
+            raise DataError(f"Values are fixed for {listing(named, 5)}, and the log has no such skill.")
+        return self
 
     @property
     def conditions(self) -> tuple[str | None, ...]:
@@ -87,6 +144,8 @@ class BKT:
     def condition_of(self, log: Log) -> Ints:
         """Each row's position in `conditions`."""
         require_log(log)
+        for column in self.columns:
+            column_of(log, column)
         first = log.frame["attempt"].to_numpy() == 1
         return np.where(first & self.first_apart, len(self.conditions) - 1, 0).astype(np.int32)
 
@@ -94,7 +153,35 @@ class BKT:
     def title(self) -> str:
         """The name, with the options that change the model."""
         options = {"pooled": self.pooled, "forgetting": self.forgetting, "first apart": self.first_apart}
-        return ", ".join([self.name, *(option for option, chosen in options.items() if chosen)])
+        options |= {"fixed values": bool(self.fixed), "bounded": bool(self.bounds)}
+        varies = (f"{rate} by {' and '.join(own.label for own in found)}" for rate, found in self.varies.items())
+        return ", ".join([self.name, *(option for option, chosen in options.items() if chosen), *varies])
+
+    @property
+    def columns(self) -> list[str]:
+        """The log's columns that `varies` names."""
+        return list(dict.fromkeys(own.column for found in self.varies.values() for own in found))
+
+    @cached_property
+    def level_terms(self) -> tuple[LevelTerm, ...]:
+        """A pooled model adds its columns' effects. Otherwise each combination of their labels has its own value."""
+        columns = {rate: tuple(by for by in found if isinstance(by, By)) for rate, found in self.varies.items()}
+        if self.pooled:
+            return tuple(LevelTerm(rate, (by,)) for rate, own in columns.items() for by in own)
+        return tuple(LevelTerm(rate, own) for rate, own in columns.items())
+
+    @cached_property
+    def covariates(self) -> Mapping[str, Covariate]:
+        return {own.label: own for found in self.varies.values() for own in found if isinstance(own, Covariate)}
+
+    @cached_property
+    def slopes(self) -> tuple[Slope, ...]:
+        found = self.varies.items()
+        return tuple(Slope(rate, own.label) for rate, each in found for own in each if isinstance(own, Covariate))
+
+    @property
+    def varied(self) -> bool:
+        return bool(self.level_terms or self.slopes)
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -137,23 +224,40 @@ class BKT:
         """(..., parameters) to the likelihood's (..., conditions, 5)."""
         return values[..., np.maximum(self.slots, 0)] * (self.slots >= 0).astype(float)
 
-    def room(self, shares: Array) -> Any:
-        """The upper limit of each parameter: 1 - slip for a guess, and 1 for the others.
+    def limits(self, skills: Sequence[str]) -> Floats:
+        """(skills, parameters, 2): the lowest and highest values, which are equal where a value is fixed."""
+        limits = np.empty((len(skills), len(self.parameters), 2))
+        for p, (rate, label) in enumerate(zip((own.rate for own in self.parameters), self.labels, strict=True)):
+            limits[:, p] = self.bounds.get(label, self.bounds.get(rate, (0, 1)))
+            for given in (self.fixed[name] for name in (rate, label) if name in self.fixed):
+                values = np.array(
+                    [given.get(skill, np.nan) if isinstance(given, Mapping) else given for skill in skills]
+                )
+                limits[~np.isnan(values), p] = values[~np.isnan(values), None]
+        guess, slip = self.slots[:, GUESS], self.slots[:, SLIP]
+        if (limits[:, guess, 0] + limits[:, slip, 0] > 1 - _LEAST_ROOM).any():
+            raise DataError("The fixed values and bounds leave no room for guess + slip < 1. Lower one of them.")
+        for one, other in ((guess, slip), (slip, guess)):
+            limits[:, one, 1] = np.minimum(limits[:, one, 1], 1 - limits[:, other, 0])
+        return limits
 
-        Samplers move in *shares*, the parameters as fractions of their room. Any shares in (0, 1) obey the
-        constraint, and `log(room).sum()` is the log-Jacobian. Either shares or values may be passed.
-        """
-        partner = np.arange(len(self.parameters))
-        partner[self.slots[:, GUESS]] = self.slots[:, SLIP]
-        return 1 - shares[..., partner] * (partner != np.arange(len(partner))).astype(float)
+    def class_limits(self, skills: Sequence[str]) -> Floats:
+        """`limits` as (skills, conditions, 5, 2)."""
+        return np.ascontiguousarray(np.moveaxis(self.rates(self.limits(skills).swapaxes(1, 2)), 1, -1))
 
-    def draw_prior(self, size: int, rng: np.random.Generator) -> Floats:
-        """(size, parameters): independent draws from the constrained prior."""
-        alpha, beta = self.prior_shapes.T
-        kept = np.empty((0, len(self.parameters)))
+    def draw_prior(self, size: int, rng: np.random.Generator, skill: str = "") -> Floats:
+        """(size, parameters): independent draws from a skill's constrained prior, where it is not pooled."""
+        (alpha, beta), (lower, upper) = self.prior_shapes.T, self.limits([skill])[0].T
+        kept, shape = np.empty((0, len(self.parameters))), (max(size, 1000), len(self.parameters))
         for _ in range(1000):
-            values = rng.beta(alpha, beta, size=(max(size, 1000), len(self.parameters)))
-            kept = np.concatenate([kept, values[(values < self.room(values)).all(axis=1)]])
+            if self.fixed or self.bounds:
+                from scipy import special
+
+                quantiles = rng.uniform(*special.betainc(alpha, beta, [lower, upper]), shape)
+                values = special.betaincinv(alpha, beta, quantiles).clip(lower, upper)
+            else:
+                values = rng.beta(alpha, beta, shape)
+            kept = np.concatenate([kept, values[(self.rates(values)[..., GUESS:].sum(axis=-1) < 1).all(axis=1)]])
             if len(kept) >= size:
                 return kept[:size]
         raise DataError("The priors leave almost no probability for guess + slip < 1. Lower guess or slip.")

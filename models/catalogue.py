@@ -3,11 +3,12 @@
 from knowtrace.datasets.errors import require_known
 from knowtrace.datasets.log import Log
 from knowtrace.models.bkt import BKT, BKTST
+from knowtrace.models.irt import BKTIRT
 from knowtrace.models.networks import DKVMN, DTKT, MonotoneDKVMN, SmoothDKVMN
 
 Model = BKT | DKVMN
 
-_KINDS: tuple[type[Model], ...] = (BKT, BKTST, DKVMN, DTKT, SmoothDKVMN, MonotoneDKVMN)
+_KINDS: tuple[type[Model], ...] = (BKT, BKTST, BKTIRT, DKVMN, DTKT, SmoothDKVMN, MonotoneDKVMN)
 MODELS = {kind.name: kind for kind in _KINDS}
 
 

@@ -14,6 +14,8 @@ from knowtrace.models.likelihood import FORGET, GUESS, INITIAL, LEARN, SLIP
 # Hundreds of right answers would underflow even so, and no later run of wrong ones could then undo them.
 # Instead the chance is scaled back up, which changes nothing visible, and the factors owed are counted.
 _TINY, _BOOST = 1e-150, 1e100
+#: A live state's rows: the chance and the factors owed going into the next attempt, and just after the last answer.
+UNKNOWN, _OWED, _AFTER, _OWED_THEN, STATE = range(5)
 
 
 @inlined
@@ -31,6 +33,34 @@ def given_answer(unknown: Any, guess: Any, slip: Any, correct: Any) -> Any:
 @inlined
 def after_practice(unknown: Any, learn: Any, forget: Any) -> Any:
     return unknown * (1 - learn) + (1 - unknown) * forget
+
+
+@inlined
+def _carried(after: float, owed: float, learn: float, forget: float) -> tuple[float, float]:
+    """The chance going into the next attempt, and the factors that it owes."""
+    unknown, debt = after_practice(after, learn, forget), owed if forget == 0 else 0.0
+    borrow, repay = (unknown > 0) & (unknown < _TINY), (debt > 0) & (unknown > _TINY * _BOOST)
+    return unknown * (_BOOST if borrow else 1 / _BOOST if repay else 1.0), debt + (
+        1.0 if borrow else -1.0 if repay else 0.0
+    )
+
+
+@compiled
+def observe(state: Floats, rates: Floats, correct: int) -> None:
+    """Take one sequence's (STATE, draws) state through an answer, in place. `rates` is (5, draws)."""
+    for d in range(state.shape[1]):
+        state[_AFTER, d] = given_answer(state[UNKNOWN, d], rates[GUESS, d], rates[SLIP, d], float(correct))
+        state[_OWED_THEN, d] = state[_OWED, d]
+    practise_again(state, rates)
+
+
+@compiled
+def practise_again(state: Floats, rates: Floats) -> None:
+    """Apply learning and forgetting to the state just after the last answer, in place."""
+    for d in range(state.shape[1]):
+        state[UNKNOWN, d], state[_OWED, d] = _carried(
+            state[_AFTER, d], state[_OWED_THEN, d], rates[LEARN, d], rates[FORGET, d]
+        )
 
 
 @compiled
@@ -51,11 +81,7 @@ def run_filter(rates: Floats, correct: Ints, classes: Ints, bounds: Ints) -> tup
             for d in range(n_draws):
                 after[out, d] = given_answer(state[d], now[GUESS, d], now[SLIP, d], right)
             for d in range(n_draws):
-                unknown = after_practice(after[out, d], now[LEARN, d], now[FORGET, d])
-                debt = owed[d] if now[FORGET, d] == 0 else 0.0
-                borrow, repay = (unknown > 0) & (unknown < _TINY), (debt > 0) & (unknown > _TINY * _BOOST)
-                state[d] = unknown * (_BOOST if borrow else 1 / _BOOST if repay else 1.0)
-                owed[d] = debt + (1.0 if borrow else -1.0 if repay else 0.0)
+                state[d], owed[d] = _carried(after[out, d], owed[d], now[LEARN, d], now[FORGET, d])
     return p_correct, before, after
 
 

@@ -5,9 +5,11 @@ Every attempt belongs to a *class*, and `rates` is (classes, 5): each class's pr
 sequence starts from the `initial` of its first attempt's class. State 0 is unknown, and state 1 is known.
 """
 
+from typing import Any
+
 import numpy as np
 
-from knowtrace.models.compilation import Floats, Ints, compiled
+from knowtrace.models.compilation import Floats, Ints, compiled, inlined
 from knowtrace.models.kernel import expected_counts, root_log_likelihoods
 from knowtrace.models.plan import Plan, make_plan
 
@@ -16,6 +18,22 @@ INITIAL, LEARN, FORGET, GUESS, SLIP = range(5)
 
 # Each class has three symbols: a wrong answer, a right one, and the start of a sequence.
 _WRONG, _RIGHT, _START = range(3)
+
+
+def least(one: Any, other: Any) -> Any:
+    """The smaller of two numbers, or arrays of any library."""
+    excess = one - other
+    return one - (excess + abs(excess)) / 2
+
+
+@inlined
+def link(values: Any, limits: Any) -> None:
+    """Turn one class's five logits into rates, in place. Each is a share of its room; guess's ends at 1 - slip."""
+    for r in range(4, -1, -1):
+        lower, upper = limits[r, 0], min(limits[r, 1], 1 - values[SLIP]) if r == GUESS else limits[r, 1]
+        values[r] = (
+            lower + (upper - lower) / (1 + np.exp(-min(max(values[r], -30.0), 30.0))) if upper > lower else lower
+        )
 
 
 def plan_answers(correct: Ints, classes: Ints, bounds: Ints, n_classes: int) -> tuple[Plan, Ints]:
@@ -89,3 +107,24 @@ def value_and_gradient(rates: Floats, pairs: Ints, roots: Ints) -> tuple[float, 
             if 0 < rates[c, r] < 1:
                 gradient[c, r] = events[c, r, 0] / rates[c, r] - events[c, r, 1] / (1 - rates[c, r])
     return total, gradient
+
+
+@compiled
+def linked_value_and_gradient(logits: Floats, limits: Floats, pairs: Ints, roots: Ints) -> tuple[float, Floats]:
+    """The log-likelihood and its gradient in (classes, 5) logits, under `link`."""
+    rates = logits.copy()
+    for c in range(len(rates)):
+        link(rates[c], limits[c])
+    value, slope = value_and_gradient(rates, pairs, roots)
+    for c in range(len(rates)):
+        for r in range(5):
+            capped = r == GUESS and 1 - rates[c, SLIP] < limits[c, r, 1]
+            above, room = (
+                rates[c, r] - limits[c, r, 0],
+                (1 - rates[c, SLIP] if capped else limits[c, r, 1]) - limits[c, r, 0],
+            )
+            share = above / room if room > 0 else 0.0
+            if capped:
+                slope[c, SLIP] -= slope[c, GUESS] * share
+            slope[c, r] *= above * (1 - share)
+    return value, slope

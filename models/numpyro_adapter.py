@@ -16,13 +16,16 @@ from knowtrace.models.practice import replay
 from knowtrace.models.sequences import Sequences
 
 
-def log_likelihood_of(plans: Sequence[Plan]) -> Callable[[jax.Array, ArrayLike], jax.Array]:
+def log_likelihood_of(plans: Sequence[Plan], classes: Sequence[int]) -> Callable[[jax.Array, ArrayLike], jax.Array]:
     """A differentiable `f(rates, which)`: the log-likelihood of `plans[which]` at rates of shape (classes, 5).
 
+    Each plan reads only its own number of `classes`.
     A callback costs more than most skills do, so leading axes and `jax.vmap` share a single one.
     """
     pairs, roots = frozen_plan(*(np.concatenate(part) for part in zip(*plans, strict=True)))
-    offsets = np.cumsum([(0, 0), *((len(plan.pairs), len(plan.roots)) for plan in plans)], axis=0)
+    offsets = np.cumsum(
+        [(0, 0, 0), *((len(own.pairs), len(own.roots), n) for own, n in zip(plans, classes, strict=True))], axis=0
+    )
 
     def evaluate(rates: jax.Array, which: ArrayLike) -> tuple[jax.Array, jax.Array]:
         dtype, core = rates.dtype, rates.shape[-2:]
@@ -55,10 +58,11 @@ def log_likelihood_of(plans: Sequence[Plan]) -> Callable[[jax.Array, ArrayLike],
 @compiled
 def _evaluate_lanes(rates: Floats, which: Ints, pairs: Ints, roots: Ints, offsets: Ints) -> Floats:
     """For each lane, the log-likelihood followed by the flattened gradient."""
-    results = np.empty((len(rates), 1 + rates[0].size))
+    results = np.zeros((len(rates), 1 + rates[0].size))
     for lane in range(len(rates)):
         start, end = offsets[which[lane]], offsets[which[lane] + 1]
-        value, gradient = value_and_gradient(rates[lane], pairs[start[0] : end[0]], roots[start[1] : end[1]])
+        own = rates[lane][: end[2] - start[2]]
+        value, gradient = value_and_gradient(own, pairs[start[0] : end[0]], roots[start[1] : end[1]])
         results[lane, 0] = value
         for position, slope in enumerate(gradient.flat):
             results[lane, 1 + position] = slope
@@ -95,7 +99,7 @@ class BKTAnswers(Distribution):  # type: ignore[misc]
         super().__init__(batch_shape=self.rates.shape[:-2], event_shape=sequences.correct.shape)
 
     def log_prob(self, value: ArrayLike) -> jax.Array:
-        return log_likelihood_of([self.sequences.plan(value)])(self.rates, 0)
+        return log_likelihood_of([self.sequences.plan(value)], [self.rates.shape[-2]])(self.rates, 0)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> Any:
         def on_host(rates: Any, seed: Any) -> Any:

@@ -14,22 +14,25 @@ from scipy import sparse, special
 
 from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Floats, Ints
-from knowtrace.models.likelihood import FORGET, GUESS, RATES, SLIP
+from knowtrace.models.likelihood import FORGET, GUESS, RATES, SLIP, least
 
 #: The sd of the log of a spread, under its log-normal prior.
 SPREAD_DOUBT = 0.75
 #: The prior medians of the spread between skills: of a rate itself, and of an effect on it.
 RATE_SPREAD, EFFECT_SPREAD = 0.6, 0.25
+_NO_DOUBT, _LEVELS = 0.01, 1 << 32
 
 
 class Term(NamedTuple):
-    """One addend of a rate's logit: a population mean, plus a deviation for each skill or template.
+    """One addend of a rate's logit: a population mean, plus a deviation for each skill, or each level within a skill.
 
     Attributes:
         column: The column of the class table that multiplies it. None is a constant 1.
         mean: The mean and sd of the population mean's Normal prior. With None, that mean is 0.
-        by: `"skill"` or `"template"`. With None, all skills have the same value.
-        spread: The prior median of the deviations' sd.
+        by: `"skill"`, or a column of levels' numbers. With None, all skills have the same value.
+        spread: The prior median of the deviations' sd. Unless it is `learned`, the sd stays there.
+        against_guess: It is also subtracted from the logit of guess.
+        wide: It has too many levels for the mode search to follow their correlations with each other.
     """
 
     rate: str
@@ -37,11 +40,15 @@ class Term(NamedTuple):
     mean: tuple[float, float] | None = (0.0, 1.0)
     by: str | None = "skill"
     spread: float = EFFECT_SPREAD
+    name: str | None = None
+    against_guess: bool = False
+    learned: bool = True
+    wide: bool = False
 
     @property
     def label(self) -> str:
         varies = self.column or (self.by if self.by != "skill" else None)
-        return f"{self.rate}[{varies}]" if varies else self.rate
+        return self.name or (f"{self.rate}[{varies}]" if varies else self.rate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +58,13 @@ class Design:
     The coefficients are the population means, and then each skill's deviations in turn.
 
     Attributes:
-        classes: A row per class, in order of `skill`, a number from 0. `template` is a number too.
+        classes: A row per class, in order of `skill`, a number from 0. Levels are numbers too.
+        limits: (skills, conditions, 5, 2), where a class's condition is its `case`. By default rates have none.
     """
 
     terms: Sequence[Term]
     classes: pd.DataFrame
+    limits: Floats | None = None
 
     @cached_property
     def centred(self) -> list[Term]:
@@ -68,10 +77,14 @@ class Design:
         return [term for term in self.terms if term.by]
 
     @cached_property
-    def deviations(self) -> pd.MultiIndex:
-        """Each deviation's skill, position in `varying`, and level."""
-        keys = [self._keys(self.classes, position) for position in range(len(self.varying))]
-        return pd.MultiIndex.from_arrays(list(np.unique(np.hstack(keys), axis=1)), names=["skill", "term", "level"])
+    def deviations(self) -> Ints:
+        """Each deviation's skill, position in `varying` and level, as one ascending number."""
+        return np.sort(np.concatenate([pd.unique(self._keys(self.classes, t)) for t in range(len(self.varying))]))
+
+    @cached_property
+    def skill_of(self) -> Ints:
+        """Each deviation's skill."""
+        return self.deviations // _LEVELS // len(self.varying)
 
     @property
     def size(self) -> int:
@@ -80,11 +93,16 @@ class Design:
     @cached_property
     def spread_of(self) -> Ints:
         """Each deviation's position in `varying`."""
-        return self.deviations.get_level_values("term").to_numpy()
+        return self.deviations // _LEVELS % len(self.varying)
 
     @cached_property
     def log_spread_medians(self) -> Floats:
         return np.log([term.spread for term in self.varying])
+
+    @cached_property
+    def doubts(self) -> Floats:
+        """The prior sd of each log-spread."""
+        return np.array([SPREAD_DOUBT if term.learned else _NO_DOUBT for term in self.varying])
 
     @cached_property
     def prior_means(self) -> Floats:
@@ -93,37 +111,50 @@ class Design:
     def prior_sds(self, log_spreads: Floats) -> Floats:
         return np.append([term.mean[1] for term in self.terms if term.mean], np.exp(log_spreads)[self.spread_of])
 
-    @cached_property
-    def open(self) -> Floats:
-        """For each of the five rates, 1 if it has a term. The others are 0."""
-        return np.isin(RATES, [term.rate for term in self.terms]).astype(float)
+    def limits_of(self, classes: pd.DataFrame) -> Floats:
+        """(classes, 5, 2). A rate with no term is 0."""
+        if self.limits is not None:
+            return np.asarray(self.limits[classes["skill"], classes["case"]])
+        return np.tile(np.outer(np.isin(RATES, [term.rate for term in self.terms]), [0.0, 1.0]), (len(classes), 1, 1))
 
     def matrix(self, classes: pd.DataFrame) -> sparse.csr_array:
-        """From coefficients to the flattened (classes, 5) logits, for any classes of these skills and templates."""
-        columns = [np.full(len(classes), position) for position in range(len(self.centred))]
-        for position in range(len(self.varying)):
-            keys = pd.MultiIndex.from_arrays(list(self._keys(classes, position)))
-            columns.append(len(self.centred) + self.deviations.get_indexer(keys))
-        terms = [*self.centred, *self.varying]
-        rows = [5 * np.arange(len(classes)) + RATES.index(term.rate) for term in terms]
-        weights = [classes[term.column] if term.column else np.ones(len(classes)) for term in terms]
-        entries = (np.concatenate(weights, dtype=float), (np.concatenate(rows), np.concatenate(columns)))
-        matrix = sparse.csr_array(entries, shape=(5 * len(classes), self.size))
+        """From coefficients to the flattened (classes, 5) logits, for any classes of these skills and levels."""
+        own = [np.searchsorted(self.deviations, self._keys(classes, t)) for t in range(len(self.varying))]
+        entries: list[tuple[int, Any, Any]] = []
+        for term, column in zip(
+            [*self.centred, *self.varying],
+            [*range(len(self.centred)), *(len(self.centred) + np.array(own))],
+            strict=True,
+        ):
+            weight = classes[term.column].to_numpy(float) if term.column else 1.0
+            entries += [(RATES.index(term.rate), column, weight), *[(GUESS, column, -weight)] * term.against_guess]
+        entries.sort(key=lambda entry: entry[0])
+        columns, weights = np.empty((len(classes), len(entries)), np.int32), np.empty((len(classes), len(entries)))
+        for position, (_, column, weight) in enumerate(entries):
+            columns[:, position], weights[:, position] = column, weight
+        lengths = np.tile(np.bincount([rate for rate, _, _ in entries], minlength=5), len(classes))
+        matrix = sparse.csr_array(
+            (weights.ravel(), columns.ravel(), np.append(0, lengths.cumsum())), (len(lengths), self.size)
+        )
         matrix.eliminate_zeros()
         return matrix
 
     def rates(self, coefficients: Floats, classes: pd.DataFrame | None = None) -> Floats:
         """(..., coefficients) to the likelihood's (..., classes, 5)."""
-        flat = coefficients.reshape(-1, self.size) @ self.matrix(self.classes if classes is None else classes).T
-        return np.asarray(as_rates(special.expit(flat.reshape(*coefficients.shape[:-1], -1, 5)), self.open))
+        classes = self.classes if classes is None else classes
+        logits = (coefficients.reshape(-1, self.size) @ self.matrix(classes).T).reshape(*coefficients.shape[:-1], -1, 5)
+        return np.asarray(as_rates(special.expit(logits), *np.moveaxis(self.limits_of(classes), -1, 0)))
 
     def _keys(self, classes: pd.DataFrame, position: int) -> Ints:
-        return np.array([classes["skill"], np.full(len(classes), position), classes[self.varying[position].by]])
+        skill, level = (classes[name].to_numpy(np.int64) for name in ("skill", self.varying[position].by))
+        # A blank template is -1.
+        return (skill * len(self.varying) + position) * _LEVELS + level + 1
 
 
-def as_rates(shares: Any, is_open: Any) -> Any:
-    """(..., 5) shares to rates, in NumPy, JAX or PyTensor."""
-    return shares * is_open * (1 - shares[..., SLIP, None] * (np.arange(5) == GUESS).astype(float))
+def as_rates(shares: Any, lower: Any, upper: Any) -> Any:
+    """(..., classes, 5) shares to rates, as `link` has it, in NumPy, JAX or PyTensor."""
+    slip = (lower + (upper - lower) * shares)[..., SLIP, None]
+    return lower + (least(upper, 1 - slip * (np.arange(5) == GUESS).astype(float)) - lower) * shares
 
 
 def model_terms(model: BKT) -> list[Term]:
@@ -145,10 +176,20 @@ def model_terms(model: BKT) -> list[Term]:
     return terms
 
 
-def model_design(model: BKT, n_skills: int) -> Design:
-    """Classes in the order of `Skills.class_index`."""
-    skill, condition = np.indices((n_skills, len(model.conditions))).reshape(2, -1)
-    return Design(model_terms(model), pd.DataFrame({"skill": skill, **coded(np.array(model.conditions)[condition])}))
+def class_table(model: BKT, skill: Ints, condition: Ints) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "skill": skill,
+            "case": condition,
+            **{name: own[condition] for name, own in coded(np.array(model.conditions)).items()},
+        }
+    )
+
+
+def model_design(model: BKT, skills: Sequence[str]) -> Design:
+    """The model without its levels and slopes. Classes are in the order of `Skills.class_index`."""
+    classes = class_table(model, *np.indices((len(skills), len(model.conditions))).reshape(2, -1))
+    return Design(model_terms(model), classes, model.class_limits(skills))
 
 
 def model_values(model: BKT, design: Design, coefficients: Floats) -> Floats:
@@ -157,11 +198,11 @@ def model_values(model: BKT, design: Design, coefficients: Floats) -> Floats:
     return np.moveaxis(rates[..., [model.slots.ravel().tolist().index(p) for p in range(len(model.labels))]], -2, 0)
 
 
-def draw_prior(model: BKT, n_skills: int, draws: int, rng: np.random.Generator) -> Floats:
+def draw_prior(model: BKT, skills: Sequence[str], draws: int, rng: np.random.Generator) -> Floats:
     """(skills, draws, parameters), from a model's prior, be it pooled or not."""
     if not model.pooled:
-        return model.draw_prior(n_skills * draws, rng).reshape(n_skills, draws, -1)
-    design = model_design(model, n_skills)
+        return np.array([model.draw_prior(draws, rng, skill) for skill in skills])
+    design = model_design(model, skills)
     log_spreads = rng.normal(design.log_spread_medians, SPREAD_DOUBT, (draws, len(design.varying)))
     return model_values(model, design, rng.normal(design.prior_means, [design.prior_sds(own) for own in log_spreads]))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from knowtrace.datasets.log import Log, codes, sequence_order
 from knowtrace.models.bkt import BKT
-from knowtrace.models.compilation import Ints
+from knowtrace.models.compilation import Bools, Ints
 from knowtrace.models.likelihood import plan_answers
 from knowtrace.models.plan import Plan
 
@@ -39,6 +39,13 @@ class Skills:
 
     def __len__(self) -> int:
         return int(self.skill[-1]) + 1
+
+    @cached_property
+    def first(self) -> Bools:
+        """Whether each attempt begins a sequence."""
+        first = np.zeros(len(self.rows), dtype=bool)
+        first[self.bounds[:-1]] = True
+        return first
 
     @cached_property
     def first_sequence(self) -> Ints:

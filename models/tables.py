@@ -11,27 +11,43 @@ from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Floats
 
 
-def read_parameters(model: BKT, table: pd.DataFrame) -> tuple[list[str], Floats]:
-    """Skill names and (skills, parameters) values, from a table with columns skill, parameter and mean."""
+def read_levels(model: BKT, table: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
+    """Skill names, and a row for each value: its skill's number, `parent` parameter, level, evidence and mean.
+
+    The table has columns skill, parameter and mean. A level of `guess` is written as in `guess[item=7]`.
+    """
     needed = ["skill", "parameter", "mean"]
     if not isinstance(table, pd.DataFrame) or not set(needed) <= set(table.columns) or table.empty:
         raise DataError(f"Parameters come as a DataFrame with some rows, and the columns {listing(needed)}.")
     skill = as_labels(table["skill"])
     if skill.isna().any():
         raise DataError("A row of the parameter table has a blank skill.")
-    values = np.full((len(skill.categories), len(model.labels)), np.nan)
-    means = pd.to_numeric(table["mean"], errors="coerce")
-    for k, name, mean, given in zip(skill.codes, table["parameter"], means, table["mean"], strict=True):
-        require_known(f"{model.name} parameter", name, model.labels)
-        where = f"{name} of skill {skill.categories[int(k)]!r}"
+    columns = {term.rate: term.columns[0].label for term in model.level_terms}
+    rows, means = {}, pd.to_numeric(table["mean"], errors="coerce")
+    for k, name, mean, given in zip(skill.codes.tolist(), table["parameter"], means, table["mean"], strict=True):
+        label, level = name, ""
+        for own, (rate, _) in zip(model.labels, model.parameters, strict=True) if columns else ():
+            if rate in columns and str(name).startswith(f"{own}[{columns[rate]}=") and name.endswith("]"):
+                label, level = own, name[len(own) + 1 : -1]
+        require_known(f"{model.title} parameter", label, model.labels)
         if pd.isna(mean) or not 0 <= mean <= 1:
+            where = f"{name} of skill {skill.categories[k]!r}"
             raise DataError(f"The {where} must be a probability between 0 and 1, not {given}.")
-        if not np.isnan(values[k, model.labels.index(name)]):
-            raise DataError(f"The parameter table gives the {where} twice.")
-        values[k, model.labels.index(name)] = mean
-    for k, p in np.argwhere(np.isnan(values)):
+        if (key := (k, model.labels.index(label), level)) in rows:
+            raise DataError(f"The parameter table gives the {name} of skill {skill.categories[k]!r} twice.")
+        rows[key] = float(mean)
+    found = pd.DataFrame(list(rows), columns=["skill", "parent", "level"]).assign(evidence=1, mean=list(rows.values()))
+    present = np.zeros((len(skill.categories), len(model.labels)), dtype=bool)
+    present[found["skill"], found["parent"]] = True
+    for k, p in np.argwhere(~present):
         raise DataError(f"The parameter table lacks the {model.labels[p]} of skill {skill.categories[int(k)]!r}.")
-    return skill.categories.tolist(), values
+    return skill.categories.tolist(), found
+
+
+def read_parameters(model: BKT, table: pd.DataFrame) -> tuple[list[str], Floats]:
+    """Skill names and (skills, parameters) values, for a model without levels."""
+    skills, rows = read_levels(model, table)
+    return skills, rows.pivot(index="skill", columns="parent", values="mean").to_numpy()
 
 
 def parameter_table(model: BKT, skills: list[str], values: Floats) -> pd.DataFrame:

@@ -64,3 +64,37 @@ def table_of(values, skill="add"):
 def by_parameter(fit, column="mean"):
     """One column of a one-skill fit's summary."""
     return fit.summary().set_index("parameter")[column]
+
+
+def practice_table(rates, students, length=10, seed=0, skills=("add",)):
+    """Answers from `rates(rows) -> (initial, learn, forget, guess, slip)`, where `rows` has one attempt of everyone.
+
+    Its columns are an `item` of three and the `last` one, a `group` of two, `hints`, and the `wait` until the next.
+    """
+    rng, parts = np.random.default_rng(seed), []
+    rows = pd.DataFrame(list(product(range(students), skills)), columns=["student", "skill"])
+    rows = rows.assign(group=np.where(rows["student"] % 2, "b", "a"), item="", time=0.0, wait=0.0)
+    for attempt in range(length):
+        n = len(rows)
+        rows = rows.assign(last=rows["item"], time=rows["time"] + rows["wait"], wait=np.expm1(rng.uniform(0, 4, n)))
+        rows = rows.assign(item=rng.choice(list("xyz"), n), hints=rng.integers(3, size=n))
+        initial, learn, forget, guess, slip = rates(rows)
+        if not attempt:
+            known = rng.random(n) < initial
+        parts.append(rows.assign(correct=(rng.random(n) < np.where(known, 1 - slip, guess)).astype(int)))
+        known = rng.random(n) < np.where(known, 1 - forget, learn)
+    return pd.concat(parts, ignore_index=True)
+
+
+def filtered(table, rates):
+    """Each row's P(correct), by Bayes' rule in a plain loop. `rates(rows)` is as above."""
+    mastery, found = {}, []
+    columns = np.column_stack(np.broadcast_arrays(*rates(table), table["correct"]))
+    for key, (initial, learn, forget, guess, slip, correct) in zip(
+        table[["student", "skill"]].itertuples(False), columns, strict=True
+    ):
+        known = mastery.get(key, initial)
+        found.append(known * (1 - slip) + (1 - known) * guess)
+        known = known * (1 - slip) / found[-1] if correct else known * slip / (1 - found[-1])
+        mastery[key] = known * (1 - forget) + (1 - known) * learn
+    return np.array(found)

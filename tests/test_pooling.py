@@ -31,7 +31,7 @@ def posterior(log):
 @pytest.fixture(scope="module")
 def pooled(log):
     skills = Skills.from_log(MODEL, log)
-    return Pooled(model_design(MODEL, 5), skills, skills.class_index)
+    return Pooled(model_design(MODEL, log.skills), skills, skills.class_index)
 
 
 def direct_log_posterior(log, design, coefficients, log_spreads):
@@ -111,5 +111,5 @@ def test_a_tight_prior_holds_the_populations_centre(log, model):
 
 
 def test_em_is_refused_for_want_of_priors(log):
-    with pytest.raises(kt.DataError, match="'nuts', 'map'"):
+    with pytest.raises(kt.DataError, match="'nuts', 'map', 'svi'"):
         kt.fit(log, MODEL, method="em")

@@ -1,0 +1,31 @@
+"""Fixed values and bounds as users give them, checked."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+
+from knowtrace.datasets.errors import DataError
+from knowtrace.datasets.values import as_labels
+
+
+def read_fixed(name: str, given: Any) -> float | dict[str, float]:
+    if not isinstance(given, Mapping):
+        return _probability(f"A fixed {name}", given)
+    skills = as_labels(pd.Series(list(given)))
+    return {str(skill): _probability(f"A fixed {name}", own) for skill, own in zip(skills, given.values(), strict=True)}
+
+
+def read_bounds(name: str, given: Any) -> tuple[float, float]:
+    if isinstance(given, Sequence) and len(given) == 2:
+        lower, upper = (_probability(f"A bound on {name}", own) for own in given)
+        if lower < upper:
+            return lower, upper
+    raise DataError(f"The bounds on {name} must be (lower, upper), such as (0, 0.3), not {given!r}.")
+
+
+def _probability(what: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise DataError(f"{what} must be a probability between 0 and 1, not {value!r}.")
+    return float(value)

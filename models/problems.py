@@ -1,0 +1,205 @@
+"""Skills that share no parameter, each as the arrays that EM and the samplers work on.
+
+Samplers move in *shares*: each parameter as a fraction of the room that its limits leave, and that for a guess also
+ends at 1 - slip. Any shares in (0, 1) obey the constraint, and the logs of the rooms sum to the log-Jacobian.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from knowtrace.models.bkt import BKT
+from knowtrace.models.classes import Classes
+from knowtrace.models.compilation import Bools, Floats, Ints, power_of_two
+from knowtrace.models.likelihood import GUESS, RATES, SLIP, least, plan_answers
+from knowtrace.models.plan import Plan
+from knowtrace.models.skills import Skills
+from knowtrace.models.variation import By
+
+#: Skills are sampled in batches of at most these numbers of parameters, since each size is compiled anew.
+_BATCH_SIZES = (16, 128, 1024)
+_TINY = 1e-9
+
+
+class Space(NamedTuple):
+    """One skill's parameters, in NumPy, JAX or PyTensor. `rivals` is (parameters, some): the slips that limit each."""
+
+    lower: Any
+    upper: Any
+    is_guess: Any
+    rivals: Any
+    alpha: Any
+    beta: Any
+    fixed: Any
+
+    def room(self, values: Any) -> Any:
+        slips = values[..., self.rivals].max(axis=-1) if self.rivals.ndim > 1 else values[..., self.rivals]
+        return least(self.upper, 1 - slips * self.is_guess) - self.lower
+
+    def values(self, shares: Any) -> tuple[Any, Any]:
+        """The parameters, and their rooms."""
+        room = self.room(self.lower + (self.upper - self.lower) * shares)
+        return self.lower + room * shares, room
+
+    def log_prior(self, values: Any, room: Any, xp: Any) -> Any:
+        """Of the shares. That of a fixed parameter is uniform, and has no effect."""
+        return (
+            (self.alpha - 1) * xp.log(values) + (self.beta - 1) * xp.log1p(-values) + xp.log(room + self.fixed)
+        ).sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Problems:
+    """Arrays are (skills, parameters). A skill with fewer parameters ends in spare ones, which are fixed.
+
+    Attributes:
+        skills: Each one's number in the log.
+        slots: Each one's (classes, 5): the parameter that gives each rate, or -1 for zero.
+        parent: The parameter of the model that each is, or is one level of. Spare ones have -1.
+        group: Every guess in a group, plus every slip in it, is below 1. Other parameters have -1.
+    """
+
+    model: BKT
+    skills: Ints
+    plans: list[Plan]
+    slots: list[Ints]
+    parent: Ints
+    group: Ints
+    limits: Floats
+    evidence: Ints
+
+    @classmethod
+    def of(cls, skills: Skills) -> "Problems":
+        """For a model whose skills all have the same parameters."""
+        model, count = skills.model, len(skills)
+        group = [model.conditions.index(p.condition) if p.rate in RATES[GUESS:] else -1 for p in model.parameters]
+        parent, groups = (np.tile(own, (count, 1)) for own in (np.arange(len(group)), group))
+        plans, limits = [plan for plan, _ in skills.plans], model.limits(skills.log.skills)
+        return cls(model, np.arange(count), plans, [model.slots] * count, parent, groups, limits, skills.evidence)
+
+    def __len__(self) -> int:
+        return len(self.skills)
+
+    @cached_property
+    def rate(self) -> Ints:
+        return np.array([*(RATES.index(p.rate) for p in self.model.parameters), -1])[self.parent]
+
+    @cached_property
+    def fixed(self) -> Bools:
+        return np.asarray(self.limits[..., 0] == self.limits[..., 1])
+
+    @cached_property
+    def shapes(self) -> Floats:
+        return np.where(self.fixed[..., None], 1.0, self.model.prior_shapes[self.parent])
+
+    @cached_property
+    def spaces(self) -> Space:
+        """All the skills', on a first axis."""
+        skill, position = np.nonzero(self.group >= 0)
+        key, rate = skill * self.group.shape[1] + self.group[skill, position], self.rate[skill, position]
+        order = np.argsort(key[rate == SLIP], kind="stable")
+        keys, slips = key[rate == SLIP][order], position[rate == SLIP][order]
+        first, last = (np.searchsorted(keys, key[rate == GUESS], side) for side in ("left", "right"))
+        rivals = np.zeros((*self.group.shape, (last - first).max()), np.intp)
+        chosen = np.minimum(first[:, None] + np.arange(rivals.shape[-1]), last[:, None] - 1)
+        rivals[skill[rate == GUESS], position[rate == GUESS]] = slips[chosen]
+        lower, upper = np.moveaxis(
+            np.where(self.fixed[..., None], self.limits.clip(_TINY, 1 - _TINY), self.limits), -1, 0
+        )
+        rivals = rivals if rivals.shape[-1] > 1 else rivals[..., 0]
+        return Space(
+            lower, upper, (self.rate == GUESS) * 1.0, rivals, *np.moveaxis(self.shapes, -1, 0), self.fixed * 1.0
+        )
+
+    def space(self, k: int) -> Space:
+        return Space(*(own[k] for own in self.spaces))
+
+    def shares(self, values: Floats) -> Floats:
+        """(skills, ..., parameters) values to shares, clear of 0 and 1."""
+        found = []
+        for k, own in enumerate(values):
+            space = self.space(k)
+            found.append(np.where(space.fixed, 0.5, (own - space.lower) / (space.room(own) + space.fixed)))
+        return np.clip(found, _TINY, 1 - _TINY)
+
+    def settled(self, values: Floats) -> Floats:
+        """(skills, chains, draws, parameters), with the fixed ones exactly as they were given."""
+        return np.where(self.fixed[:, None, None], self.limits[:, None, None, :, 0], values)
+
+
+def rates_at(values: Any, slots: Any) -> Any:
+    """One skill's parameters to the likelihood's (classes, 5), in NumPy, JAX or PyTensor."""
+    return values[slots] * (slots >= 0)
+
+
+def level_problems(classes: Classes) -> tuple[pd.DataFrame, list[Problems]]:
+    """For a model with unpooled levels: every parameter's skill, parent, level and evidence, and batches of skills.
+
+    A level that no attempt bears on is left out. A parameter of the model that has none keeps a blank one.
+    """
+    skills, model = classes.skills, classes.skills.model
+    columns: dict[str, tuple[By, ...]] = {term.rate: term.columns for term in model.level_terms}
+    common, _ = classes.named([by for by in columns.get("guess", ()) if by in columns.get("slip", ())])
+    parts, keys, size = [], np.full((len(classes), 5), -1), len(model.parameters)
+    for r in np.flatnonzero(model.slots[0] >= 0):
+        (level, names), occasions = classes.named(columns.get(RATES[r], ())), classes.occasions(RATES[r])
+        owner, used = (
+            classes.skill.astype(np.int64) * size + model.slots[classes.condition, r],
+            np.flatnonzero(occasions),
+        )
+        _, first, own = np.unique((owner * len(names) + level)[used], return_index=True, return_inverse=True)
+        keys[used, r], member = sum(map(len, parts)) + own, used[first]
+        group = np.where(r >= GUESS, common * len(model.conditions) + classes.condition, -1)[member]
+        evidence = np.bincount(own, occasions[used]).astype(np.int64)
+        parts.append(
+            pd.DataFrame({"owner": owner[member], "level": names[level[member]], "group": group, "evidence": evidence})
+        )
+    lacking = np.setdiff1d(np.arange(len(skills) * size), np.concatenate([own["owner"] for own in parts]))
+    plain = [model.conditions.index(p.condition) if p.rate in RATES[GUESS:] else -1 for p in model.parameters]
+    parts.append(pd.DataFrame({"owner": lacking, "level": "", "group": np.array(plain)[lacking % size], "evidence": 0}))
+    table = pd.concat(parts, ignore_index=True).sort_values("owner", kind="stable")
+    skill, parent = np.divmod(table.pop("owner").to_numpy(), size)
+    starts = np.searchsorted(skill, np.arange(len(skills) + 1))
+    position = np.append((np.arange(len(table)) - starts[skill])[np.argsort(table.index)], -1)
+    table = table.reset_index(drop=True).assign(skill=skill, parent=parent)
+
+    slots, bounds = position[keys], np.searchsorted(classes.skill, np.arange(len(skills) + 1))
+    local, sequences, counts = (
+        (classes.index - bounds[skills.skill]).astype(np.int32),
+        skills.first_sequence,
+        np.diff(starts),
+    )
+    group, evidence, limits = (
+        table.pop("group").to_numpy(),
+        table["evidence"].to_numpy(),
+        model.limits(skills.log.skills),
+    )
+    bucket, batches = np.searchsorted(_BATCH_SIZES, counts), []
+    for members in (np.flatnonzero(bucket == number) for number in np.unique(bucket)):
+        real = np.arange(power_of_two(counts[members].max())) < counts[members, None]
+        rows = np.where(real, starts[members, None] + np.arange(real.shape[1]), 0)
+        plans = [
+            plan_answers(
+                skills.correct, local, skills.bounds[sequences[k] : sequences[k + 1] + 1], bounds[k + 1] - bounds[k]
+            )[0]
+            for k in members
+        ]
+        groups = np.array(
+            [np.unique(np.append(own, -1), return_inverse=True)[1][:-1] - 1 for own in np.where(real, group[rows], -1)]
+        )
+        batches.append(
+            Problems(
+                model,
+                members,
+                plans,
+                [slots[bounds[k] : bounds[k + 1]] for k in members],
+                np.where(real, parent[rows], -1),
+                groups,
+                np.where(real[..., None], limits[members[:, None], parent[rows]], 0.5),
+                evidence[rows] * real,
+            )
+        )
+    return table, batches
