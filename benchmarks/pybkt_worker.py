@@ -1,4 +1,4 @@
-"""Runs in pyBKT's environment. Each line read asks for a timed job, and each line written is its result, both as JSON."""
+"""Runs in pyBKT's environment. Each line read asks for a timed job, and each line written is its result."""
 
 import json
 import sys

@@ -43,7 +43,9 @@ def one_round(ask, table: pd.DataFrame, name: str, seed: int) -> dict[str, float
     times = [time.perf_counter()]
     ours = kt.fit(kt.read_log(table, extra=extra), model, method="em", seed=seed, progress=False)
     times.append(time.perf_counter())
-    ours.predict(log := kt.read_log(table, extra=extra), progress=False)
+    log = kt.read_log(table, extra=extra)
+    times.append(time.perf_counter())
+    ours.predict(log, progress=False)
     times.append(time.perf_counter())
 
     columns = {option: column for option, column in options.items() if option != "forgets"}
@@ -54,7 +56,8 @@ def one_round(ask, table: pd.DataFrame, name: str, seed: int) -> dict[str, float
     return {
         "fit": times[1] - times[0],
         "pyBKT fit": reply["seconds"],
-        "predict": times[2] - times[1],
+        "predict": times[3] - times[1],
+        "of which reading": times[2] - times[1],
         "pyBKT predict": reply["predict_seconds"],
         "skills that obey": len(lead),
         "our lead there": lead.sum(),
@@ -74,9 +77,8 @@ def main(peer_python: str, *arguments: str) -> None:
     result = pd.DataFrame(rows).T
     for work in ("predict", "fit"):
         result.insert(0, f"{work}, times as fast", result[f"pyBKT {work}"] / result[work])
-    print(
-        f"{log}\n\nMedians of {rounds} seeds; the last three rows are the worst:\n{result.T.to_string(float_format='{:.3g}'.format)}"
-    )
+    print(f"{log}\n\nMedians of {rounds} seeds. The last three rows are the worst.")
+    print(result.T.to_string(float_format="{:.4g}".format))
     if not (result["prediction gap"][["plain", "forgets"]] < 1e-6).all():
         sys.exit("With equal parameters, the predictions differ from pyBKT's.")
 

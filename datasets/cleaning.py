@@ -28,7 +28,7 @@ def clean(
         if lost := rows.index.nunique() - rows.index[~repeats].nunique():
             dropped["duplicate"] = lost
         rows = rows[~repeats]
-    rows["response"] = pd.factorize(rows["response"])[0]
+    rows["response"] = _renumbered(rows["response"].to_numpy())
     extra = {name: table[header].array.take(rows.index) for name, header in columns.extra.items()}
     rows.index = table.index[rows.index]
     kept = [name for name in ("student", "skill", "correct", "response", "item", "template") if name in rows]
@@ -81,7 +81,11 @@ def _identity(rows: pd.DataFrame, columns: Columns, place: Place) -> list[str]:
         return ["student", "response"]
     if columns.order_is_id and "item" in rows:
         return ["student", "order", "item"]
-    if columns.order_is_id and (repeats := rows.duplicated(["student", "order", "skill"])).any():
+    if (
+        columns.order_is_id
+        and not pd.Index(rows["order"]).is_unique
+        and (repeats := rows.duplicated(["student", "order", "skill"])).any()
+    ):
         name = columns.headers["order"]
         raise DataError(
             f"The student, skill and {name} of {place(int(repeats.index[repeats][0]))} repeat an earlier row's, and no "
@@ -102,10 +106,18 @@ def _refuse_conflicts(rows: pd.DataFrame, place: Place) -> None:
         )
 
 
+def _renumbered(response: NDArray[np.intp]) -> NDArray[np.intp]:
+    """From 0, in order of appearance. Most logs have them ascending, and then need no hashing."""
+    steps = np.diff(response, prepend=response[0])
+    return np.cumsum(steps > 0) if (steps >= 0).all() else pd.factorize(response)[0]
+
+
 def _in_time_order(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows as they stand if each student's are in order; otherwise sorted by student and time."""
     student = codes(rows, "student")
     keys = [rows[name].to_numpy() for name in ("response", "order") if name in rows]
+    if all((key[1:] >= key[:-1]).all() for key in keys):
+        return rows
     order = np.lexsort((*keys, student))
     in_place = (np.diff(order) > 0) | (np.diff(student[order]) != 0)
     return rows if in_place.all() else rows.iloc[order]

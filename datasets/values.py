@@ -29,8 +29,10 @@ def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[A
     """
     positions, distinct = pd.factorize(column)
     distinct = distinct.astype(distinct.categories.dtype) if isinstance(distinct, pd.CategoricalIndex) else distinct
-    if not shown and pd.api.types.is_integer_dtype(distinct):
-        return pd.Categorical.from_codes(positions, pd.RangeIndex(len(distinct)), validate=False)
+    if pd.api.types.is_integer_dtype(distinct) and (not shown or not (distinct < 0).any()):
+        order = np.argsort(distinct) if shown else np.arange(len(distinct))
+        labels = distinct[order].astype("str") if shown else pd.RangeIndex(len(distinct))
+        return pd.Categorical.from_codes(np.append(np.argsort(order), -1)[positions], labels, validate=False)
     if not pd.api.types.is_integer_dtype(distinct) and distinct.dtype != "str":
         distinct = pd.Index([_as_text(value) for value in distinct])
     # Spellings that look the same are one label.
@@ -57,6 +59,8 @@ def _as_text(value: object) -> str:
 
 def as_answers(column: "pd.Series[Any]", pass_mark: float | None, place: Place) -> NDArray[np.int8]:
     """1 for right, 0 for wrong and -1 for no answer."""
+    if column.dtype in (np.int8, np.int32, np.int64, bool) and pass_mark is None and column.between(0, 1).all():
+        return column.to_numpy(np.int8)
     labels = as_labels(column)
     blank, score = labels.categories.str.casefold().isin(_NO_ANSWER), _scores(labels)
     valid = blank | (np.isin(score, (0, 1)) if pass_mark is None else np.isfinite(score))

@@ -86,6 +86,9 @@ def _seeded_shares(model: BKT, count: int, rng: np.random.Generator) -> Floats:
     shares = 0.05 + 0.9 * strata / max(count, 1)
     rates = np.array([parameter.rate for parameter in model.parameters])
     shares = np.where(np.isin(rates, ("learn", "forget")), 0.7 * shares**3, shares)
+    if model.forgetting:
+        # Where easy and hard problems alternate, the best fit flips its state at nearly every attempt.
+        shares[-1:, np.isin(rates, ("learn", "forget"))] = 0.9
     return np.where(rates == "slip", 0.6 * shares, shares)
 
 

@@ -141,7 +141,8 @@ def _modelling(parser: argparse.ArgumentParser, default: str = "bkt, and bkt-st 
         dest="models",
         action="append",
         metavar="NAME[:METHOD]",
-        help=f"bkt, bkt-st, bkt-irt, dkvmn, dtkt, dkvmn-smooth or dkvmn-monotone; repeat for several (default: {default})",
+        help="bkt, bkt-st, bkt-irt, dkvmn, dtkt, dkvmn-smooth or dkvmn-monotone; repeat for several "
+        f"(default: {default})",
     )
     add("--method", help="em, map, nuts or svi (default: nuts for the BKT family, map for networks)")
     add(

@@ -70,7 +70,7 @@ def test_a_covariate_that_cannot_be_used_is_named(column, value, message):
 
 
 def world(students, seed=0):
-    """Students who differ in ability, on 3 skills of 40 items that differ in difficulty. Some answers have two skills."""
+    """Students who differ in ability, on 3 skills of 40 items that differ in difficulty."""
     rng = np.random.default_rng(seed)
     ability, difficulty, items = rng.normal(size=students), rng.normal(0, 0.8, 120), []
 

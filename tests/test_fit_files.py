@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -114,3 +116,12 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
         fit.save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("pooled", [0.49442, 0.847215, 0.697503]), ("network", [0.508383, 0.510041, 0.503523])]
+)
+def test_a_file_of_format_1_predicts_what_its_release_did(name, expected):
+    fit = kt.load(Path(__file__).with_name("saved") / f"format-1-{name}.nc")
+    found = fit.predict(kt.simulate(students=30, skills=2, seed=7))["p_correct"]
+    np.testing.assert_allclose(found.iloc[[0, 50, -1]], expected, atol=1e-6)
