@@ -130,6 +130,12 @@ def bench_variants(session: nox.Session) -> None:
     run_script(session, "variants_against_pybkt.py", pybkt(session))
 
 
+@nox.session(name="bench-reading")
+def bench_reading(session: nox.Session) -> None:
+    """Time reading at three sizes, and take its memory. Arguments: [LARGEST], in rows."""
+    run_script(session, "reading.py")
+
+
 @nox.session(name="bench-live")
 def bench_live(session: nox.Session) -> None:
     """Time the live tracker's updates."""

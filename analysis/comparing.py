@@ -22,6 +22,7 @@ from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.fitting import fit
 from knowtrace.inference.labelling import INTERVAL, labels
+from knowtrace.inference.settings import MOST_DRAWS
 from knowtrace.inference.workers import progress_bar, run_tasks
 from knowtrace.models.compilation import Bools, Floats, Ints
 from knowtrace.models.history import template_counts
@@ -68,7 +69,7 @@ def compare(
     """
     require_log(log)
     require_known("protocol", protocol, ("default", "paper"))
-    require_count("resamples", resamples, least=40)
+    require_count("resamples", resamples, least=40, most=MOST_DRAWS)
     require_count("seed", seed, least=0)
     record, paper = log.record(), protocol == "paper"
     if paper:

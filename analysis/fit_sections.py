@@ -52,7 +52,7 @@ def data_section(data: Mapping[str, Any]) -> Section:
         blocks.append(
             "Columns read: " + pairs((role, f'from "{name}"') for role, name in data["columns"].items()) + "."
         )
-    return Section("The data", [*blocks, f"SHA-256 of the cleaned answers: {data['sha256']}"])
+    return Section("The data", [*blocks, *data.get("notes", ()), f"SHA-256 of the cleaned answers: {data['sha256']}"])
 
 
 def fit_section(fit: Fit) -> Section:

@@ -24,10 +24,10 @@ from knowtrace.inference.labelling import labels, summarise
 from knowtrace.inference.settings import Mode, Nuts
 from knowtrace.models.bkt import BKTST
 from knowtrace.models.history import (
-    MOST_TEMPLATES,
     REACH,
     SHIFTED,
     comparable_skills,
+    obstacle,
     shuffle_templates,
     template_counts,
 )
@@ -149,18 +149,6 @@ def shifts(
         "versions": storage.versions(("scipy", backend)),
     }
     return Shifts(groups, storage.as_saved(provenance))
-
-
-def obstacle(log: Log) -> str | None:
-    """Why the shifts of this log cannot be estimated, if they cannot."""
-    if not comparable_skills(log):
-        return "No skill can show a shift. That takes a template that repeats, and another that follows it."
-    if (counts := template_counts(log)).max() > MOST_TEMPLATES:
-        return (
-            f"Skill {log.skills[counts.argmax()]!r} has {counts.max():,} templates, and the limit is {MOST_TEMPLATES}. "
-            "Check that the template column does not hold problem ids, or select the other skills."
-        )
-    return None
 
 
 def unadjusted_shift(fitted: BKTFit) -> xr.DataArray:

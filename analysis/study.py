@@ -8,13 +8,14 @@ from knowtrace.analysis.entries import Given
 from knowtrace.analysis.reliability import train_and_audit
 from knowtrace.analysis.results import Result
 from knowtrace.analysis.shift_record import Shifts
-from knowtrace.analysis.shifts import obstacle, shifts
+from knowtrace.analysis.shifts import shifts
 from knowtrace.datasets.log import Log, require_log
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.fitting import fit
 from knowtrace.inference.record import Fit
 from knowtrace.models.bkt import BKTST
 from knowtrace.models.catalogue import default_models, default_networks
+from knowtrace.models.history import obstacle
 
 _FOLDS = 5
 

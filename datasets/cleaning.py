@@ -1,23 +1,51 @@
 """The rules for dropped rows, order, responses and duplicates."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from knowtrace.datasets.errors import DataError
-from knowtrace.datasets.layouts import Columns
+from knowtrace.datasets import limits
+from knowtrace.datasets.columns import Columns
+from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.labels import EXPONENT, as_ids, as_labels, lookalikes, whole_number
 from knowtrace.datasets.log import LABELS, codes, complete, describe_counts
-from knowtrace.datasets.values import Place, as_answers, as_labels, as_times, as_zeros
+from knowtrace.datasets.values import Formats, Place, as_answers, as_times, equals, holds_dates
+
+
+class Given(NamedTuple):
+    """The cells for each role and each extra column, and words for a row's place in the input."""
+
+    columns: Columns
+    cells: Mapping[str, "pd.Series[Any]"]
+    extra: Mapping[str, "pd.Series[Any]"]
+    place: Place
+
+
+#: Columns that say whether a row is an answer at all: the value that tells, whether it keeps the row, and the reason.
+_FILTERS = {
+    "mask": (1, True, "padding or overlap"),
+    "original": (0, False, "scaffolding"),
+    "turn": (1, True, "not a step's first attempt"),
+}
 
 
 def clean(
-    table: pd.DataFrame, columns: Columns, place: Place, *, scaffolding: bool, pass_mark: float | None
-) -> tuple[pd.DataFrame, dict[str, int]]:
-    """A Log's frame from a table, and the number of rows dropped for each reason."""
-    rows, dropped = _usable_rows(table, columns, place, scaffolding, pass_mark)
+    given: Given, scaffolding: bool, pass_mark: float | None, formats: Formats
+) -> tuple[pd.DataFrame, dict[str, int], dict[str, str], list[str]]:
+    """A Log's frame; the number of rows dropped for each reason; the column read for each role; and notes."""
+    columns, cells, place = given.columns, dict(given.cells), given.place
+    if "clock" in cells and holds_dates(clock := cells.pop("clock")):
+        cells["order"] = clock
+    if scaffolding:
+        cells.pop("original", None)
+    rows, dropped, notes = _usable_rows(cells, columns, place, pass_mark, formats)
+    for role in ("student", "skill"):
+        if alike := lookalikes(rows[role].cat.categories):
+            notes.append(f"Some {role}s are spelt nearly alike, such as {listing(alike, 3)}. They count as different.")
     identity = _identity(rows, columns, place)
     rows["response"] = rows.groupby(identity, sort=False, dropna=False).ngroup() if identity else rows.index
     if identity:
@@ -29,21 +57,18 @@ def clean(
             dropped["duplicate"] = lost
         rows = rows[~repeats]
     rows["response"] = _renumbered(rows["response"].to_numpy())
-    extra = {name: table[header].array.take(rows.index) for name, header in columns.extra.items()}
-    rows.index = table.index[rows.index]
+    extra = {name: column.array.take(rows.index) for name, column in given.extra.items()}
+    rows.index = cells["student"].index[rows.index]
     kept = [name for name in ("student", "skill", "correct", "response", "item", "template") if name in rows]
-    return complete(rows[kept].assign(**extra)), dropped
+    return complete(rows[kept].assign(**extra)), dropped, {role: str(own.name) for role, own in cells.items()}, notes
 
 
 def _usable_rows(
-    table: pd.DataFrame, columns: Columns, place: Place, scaffolding: bool, pass_mark: float | None
-) -> tuple[pd.DataFrame, dict[str, int]]:
+    given: Mapping[str, "pd.Series[Any]"], columns: Columns, place: Place, pass_mark: float | None, formats: Formats
+) -> tuple[pd.DataFrame, dict[str, int], list[str]]:
     """Parsed values, indexed by position in the table. A dropped row counts under its first reason."""
-    given = {role: table[header] for role, header in columns.headers.items()}
-    rows = pd.DataFrame(
-        {role: as_labels(given[role], role in LABELS) for role in (*LABELS, "response") if role in given}
-    )
-    dropped: dict[str, int] = {}
+    rows = pd.DataFrame({role: as_ids(given[role], role in LABELS) for role in (*LABELS, "response") if role in given})
+    layout, dropped = columns.layout, dict[str, int]()
 
     def drop(reason: str, unusable: NDArray[np.bool_]) -> None:
         nonlocal rows
@@ -57,22 +82,37 @@ def _usable_rows(
     def where(position: int) -> str:
         return place(int(rows.index[position]))
 
-    if "original" in given and not scaffolding:
-        drop("scaffolding", as_zeros(given["original"]))
+    for role, (value, keeps, reason) in _FILTERS.items():
+        if role in given:
+            drop(reason, equals(remaining(role), value) != keeps)
+    if "repeat" in given and "response" not in given:
+        rows["response"] = pd.Categorical(np.cumsum(~equals(remaining("repeat"), 1)))
     drop("blank student", codes(rows, "student") < 0)
     tagged = np.append(rows["skill"].cat.categories.str.contains(r"[^~\s]"), False)
     drop("blank skill", ~tagged[codes(rows, "skill")])
-    rows["correct"] = as_answers(remaining("correct"), pass_mark, where)
+    mark = layout.pass_mark if pass_mark is None else pass_mark
+    rows["correct"], partial = as_answers(remaining("correct"), layout.verdicts, mark, where)
+    notes = [f"Answers with partial credit, which count as right from {mark or 0:g} (pass_mark=): {partial:,}."] * bool(
+        partial
+    )
     drop("blank answer", rows["correct"].to_numpy() < 0)
     if "order" in given and len(rows):
-        rows["order"], blank = as_times(remaining("order"), where)
+        rows["order"], blank = as_times(remaining("order"), formats, where)
+        if rows["order"].dtype.kind == "f":
+            _refuse_rounded(remaining("order"))
         drop("blank order", blank)
     if "response" in given:
         drop("blank response", codes(rows, "response") < 0)
     if rows.empty:
         reasons = f"Rows left out: {describe_counts(dropped)}." if dropped else "It has no rows."
         raise DataError(f"The log has no answers to use. {reasons}")
-    return rows, dropped
+    return rows, dropped, notes
+
+
+def _refuse_rounded(column: "pd.Series[Any]") -> None:
+    if column.dtype == "str":
+        for text in column[column.str.fullmatch(EXPONENT)].unique():
+            whole_number(text, column.name)
 
 
 def _identity(rows: pd.DataFrame, columns: Columns, place: Place) -> list[str]:
@@ -86,7 +126,7 @@ def _identity(rows: pd.DataFrame, columns: Columns, place: Place) -> list[str]:
         and not pd.Index(rows["order"]).is_unique
         and (repeats := rows.duplicated(["student", "order", "skill"])).any()
     ):
-        name = columns.headers["order"]
+        name = columns.names["order"]
         raise DataError(
             f"The student, skill and {name} of {place(int(repeats.index[repeats][0]))} repeat an earlier row's, and no "
             f"problem column says whether they are one answer. Give response={name!r} (--response) to drop "
@@ -137,6 +177,7 @@ def _split_skills(rows: pd.DataFrame, collapsed: bool) -> pd.DataFrame:
     skills = as_labels(pd.Series([skill for part in parts for skill in part]))
     sizes = np.array([len(part) for part in parts])
     tag = codes(rows, "skill")
+    limits.require_rows(int(sizes[tag].sum()), "With a row for each skill, the log")
     shift = np.cumsum(sizes)[tag] - np.cumsum(sizes[tag])
     source = np.repeat(np.arange(len(rows)), sizes[tag])
     return rows.iloc[source].assign(skill=skills[shift[source] + np.arange(len(source))])

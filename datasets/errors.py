@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from numbers import Integral
 
+_LONGEST = 200
+
 
 class DataError(ValueError):
     """Input that cannot be used. The message says what was found, where, and what to do."""
@@ -11,7 +13,7 @@ class DataError(ValueError):
 
 def listing(names: Iterable[object], most: int = 60) -> str:
     """Quote names for a message, cutting a long list short."""
-    shown = [repr(str(name)) for name in islice(names, most + 1)]
+    shown = [repr(str(name)[:_LONGEST]) for name in islice(names, most + 1)]
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 

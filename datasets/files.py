@@ -1,104 +1,197 @@
-"""Delimited and three-line files, as tables of text."""
+"""Files and DataFrames as tables, with only the columns that a log needs."""
 
 import csv
 import io
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from knowtrace.datasets.errors import DataError
+from knowtrace.datasets import limits
+from knowtrace.datasets.columns import Columns, Wanted, choose_columns, resemblance
+from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.layouts import BLOCKS, Blocks
+from knowtrace.datasets.lists import COUNT, read_blocks
+from knowtrace.datasets.sources import Source, Text, as_text, explained, sheets_in, sources_in
 
-_LONGEST_HEADER = 2**17
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    """Turn the libraries' complaints about a file into one kind of error."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise DataError(f"There is no file {path}.") from None
-    except LookupError as error:
-        raise DataError(f"Cannot read {path}: {error}.") from None
-    except (OSError, UnicodeError, csv.Error, pa.ArrowException) as error:
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            advice = "Save it as UTF-8 text, or name its encoding with encoding= (--encoding), such as cp1252."
-        else:
-            advice = "It should be a whole text table, with a header and the same columns in every row."
-        raise DataError(f"Cannot read {path}: {error}. {advice}") from None
+#: The header may come after so many rows of titles.
+_MOST_TITLES = 50
+_BLOCK = 1 << 20
 
 
-def first_line(path: Path, encoding: str) -> str:
-    """The first line that is not blank."""
-    with _explained(path), pa.input_stream(path) as stream:
-        # A bad byte further down may lie in a column that is never read.
-        text: str = stream.read(_LONGEST_HEADER).decode(encoding, errors="replace")
-        line = text.removeprefix("\ufeff").lstrip("\r\n").split("\n")[0].split("\r")[0]
-        if "\0" in line or "\ufffd" in line:
-            raise UnicodeError(f"its first line is not {encoding} text")
-    if not line:
-        raise DataError(f"{path} is empty.")
-    return line
+@dataclass(frozen=True)
+class Table:
+    """`cells` has the used columns under their positions. A row is called a `unit`, or without one by its index."""
+
+    source: str
+    columns: Columns
+    cells: pd.DataFrame
+    unit: str | None = "data row"
+    notes: tuple[str, ...] = ()
+    #: The students have no ids, and are numbered from 1.
+    numbered: bool = False
 
 
-def split_header(line: str) -> tuple[list[str], str]:
-    """A header's names and its delimiter: the one that gives the most columns."""
-    splits = [(next(csv.reader([line], delimiter=delimiter)), delimiter) for delimiter in ",\t;|"]
-    return max(splits, key=lambda split: len(split[0]))
+class Row(NamedTuple):
+    """One of a text's first rows, which ends on `line`, if its delimiter is this one."""
+
+    cells: list[str]
+    delimiter: str
+    line: int
 
 
-def read_delimited(path: Path, headers: Collection[str], delimiter: str, encoding: str) -> pd.DataFrame:
-    """The named columns, with every cell as it was written."""
-    with _explained(path):
-        table = pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(encoding=encoding),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
-            ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=list(headers), column_types=dict.fromkeys(headers, pa.large_string())
-            ),
+def frame_table(frame: pd.DataFrame, wanted: Wanted) -> Table:
+    limits.require_rows(len(frame), "The DataFrame")
+    columns = choose_columns(list(map(str, frame.columns)), wanted)
+    return Table("a DataFrame", columns, frame.iloc[:, columns.used].set_axis(columns.used, axis=1), None)
+
+
+def file_tables(path: Path, wanted: Wanted, encoding: str | None, sheet: str | None) -> Iterator[Table]:
+    """One table, or several from an archive."""
+    with explained(path):
+        for source in sources_in(path):
+            if source.suffix in (".xls", ".ods", ".numbers"):
+                raise DataError(f"{source.name} is a kind of spreadsheet that is not read. Save it as .xlsx or .csv.")
+            if source.suffix in (".parquet", ".pq"):
+                yield _parquet_table(source, wanted)
+            elif source.suffix in (".xlsx", ".xlsm"):
+                yield _text_table(_log_sheet(source, wanted, sheet), wanted)
+            else:
+                yield _text_table(as_text(source, encoding), wanted)
+
+
+def _parquet_table(source: Source, wanted: Wanted) -> Table:
+    from pyarrow import parquet
+
+    with source.open() as stream:
+        content = stream if isinstance(stream, pa.OSFile) else pa.BufferReader(stream.read())
+        metadata = parquet.read_metadata(content)
+        limits.require_rows(metadata.num_rows, source.name)
+        size = sum(metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups))
+        limits.require_bytes(size, source.stored, source.name)
+        schema = metadata.schema.to_arrow_schema()
+        columns = choose_columns(schema.names, wanted)
+        names = [schema.names[position] for position in columns.used]
+        if nested := [name for name in names if pa.types.is_nested(schema.field(name).type)]:
+            raise DataError(f"Column {listing(nested)} of {source.name} holds lists. Give each answer a row.")
+        table = parquet.ParquetFile(content, read_dictionary=names).read(names)
+    return Table(source.name, columns, table.to_pandas(ignore_metadata=True).set_axis(columns.used, axis=1))
+
+
+def _log_sheet(source: Source, wanted: Wanted, sheet: str | None) -> Text:
+    texts = {name: as_text(own, "utf-8") for name, own in sheets_in(source).items()}
+    filled = [name for name, own in texts.items() if own.head.strip(", \r\n")]
+    logs = [name for name in filled if any(resemblance(row.cells, wanted) > 2 for row in _first_rows(texts[name]))]
+    chosen = [name for name in texts if name == sheet] if sheet else logs or filled or list(texts)[:1]
+    if len(chosen) != 1:
+        raise DataError(f"{source.name} has the sheets {listing(texts)}. Name the log's with sheet= (--sheet).")
+    return replace(texts[chosen[0]], notes=(f"The log is the sheet {chosen[0]!r}.",) * (len(texts) > 1))
+
+
+def _first_rows(text: Text) -> list[Row]:
+    """Those that are not blank, in order, under each delimiter."""
+    rows: list[Row] = []
+    for delimiter in ",\t;|":
+        reader = csv.reader(
+            io.StringIO(text.head.replace("\0", "\ufffd"), newline=""), delimiter=delimiter, skipinitialspace=True
         )
-    frame: pd.DataFrame = table.to_pandas()
-    return frame
+        filled = (Row(cells, delimiter, reader.line_num) for cells in reader if "".join(cells).strip(" ,\t;|"))
+        rows += islice(filled, _MOST_TITLES)
+    return sorted(rows, key=lambda row: (row.line, -len(row.cells)))
 
 
-def is_three_line(line: str) -> bool:
-    """Whether a file's first line is a lone count, as in the three-line format."""
-    return _cells(line)[0].strip().isdecimal() and len(_cells(line)) == 1
+def _text_table(text: Text, wanted: Wanted) -> Table:
+    if not (rows := _first_rows(text)):
+        raise DataError(f"{text.name} is empty.")
+    scores = [resemblance(row.cells, wanted) for row in rows]
+    # A title or a student may be called like one column, but hardly like three.
+    header = rows[next((k for k, score in enumerate(scores) if score > 2), scores.index(max(scores)))]
+    if max(scores) < 3 and (start := _first_block(rows)):
+        (blocks, header), unit = start, "answer"
+        with io.TextIOWrapper(text.open(), "utf-8-sig") as stream:
+            frame = read_blocks(islice(enumerate(stream, 1), header.line - 1, None), blocks, text.name)
+        columns = choose_columns(list(frame.columns), wanted, blocks.layout)
+        cells, numbered = frame.iloc[:, columns.used].set_axis(columns.used, axis=1), not blocks.named
+    else:
+        if not max(scores) and "\ufffd" in "".join(header.cells):
+            raise UnicodeError("it is not text, or not in a known encoding")
+        columns = choose_columns(header.cells, wanted)
+        cells, unit, numbered = _delimited(text, header, rows, columns), "data row", False
+    titles = len({row.line for row in rows if row.line < header.line and row.delimiter == header.delimiter})
+    notes = (*text.notes, *[f"Rows above the table in {text.name}, which were skipped: {titles}."] * bool(titles))
+    return Table(text.name, columns, cells, unit, notes, numbered)
 
 
-def read_three_line(path: Path, encoding: str) -> pd.DataFrame:
-    """For each student a count, question ids and answers. Students are numbered from 1."""
-    with _explained(path), io.TextIOWrapper(pa.input_stream(path), encoding) as text:
-        lines = [(n, _cells(line)) for n, line in enumerate(text, start=1) if line.strip(", \t\n")]
-    counts: list[int] = []
-    skills: list[str] = []
-    answers: list[str] = []
-    remaining = iter(lines)
-    for number, (count, *others) in remaining:
-        if others or not count.strip().isdecimal() or len(count) > 18:
-            raise DataError(f"Line {number} of {path} should hold a student's number of answers, and no more.")
-        counts.append(int(count))
-        for kind, column in {"question ids": skills, "answers": answers}.items() if counts[-1] else ():
-            _, cells = next(remaining, (0, []))
-            if len(cells) != counts[-1]:
-                raise DataError(
-                    f"Line {number} of {path} announces {counts[-1]} answers, but {len(cells)} {kind} follow. "
-                    "Each student needs three lines: a count, that many question ids, and that many answers."
-                )
-            column.extend(cells)
-    students = np.repeat(np.arange(1, len(counts) + 1), counts)
-    return pd.DataFrame({"student": students, "skill": skills, "correct": answers})
+def _first_block(rows: list[Row]) -> tuple[Blocks, Row] | None:
+    """The first row that ends in a count, unless a table's rows come before it."""
+    for _, (row, *_) in groupby(rows, lambda row: row.line):
+        cells = re.sub(r"[\s,;]+$", "", ",".join(row.cells)).split(",")
+        if len(cells) > 2:
+            return None
+        for blocks in BLOCKS:
+            if len(cells) == 1 + blocks.named and COUNT.fullmatch(cells[-1].strip()):
+                return blocks, row
+    return None
 
 
-def _cells(line: str) -> list[str]:
-    return line.removeprefix("\ufeff").rstrip(", \t\n").split(",")
+def _delimited(text: Text, header: Row, rows: list[Row], columns: Columns) -> pd.DataFrame:
+    """Every cell as it was written."""
+    first = next((row.cells for row in rows if row.line > header.line and row.delimiter == header.delimiter), None)
+    if first is None:
+        return pd.DataFrame(columns=columns.used, dtype="str")
+    # Some exports end each row with a delimiter, and the header without one, or the reverse.
+    width = len(header.cells)
+    if first and not "".join([*first[width:], *header.cells[len(first) :]]).strip():
+        width = len(first)
+    quoted = columns.layout.quoted or header.delimiter != "\t"
+    if quoted and text.odd_quotes:
+        _require_closed_quotes(text, header.delimiter)
+    repeating = {own[0] for role, own in columns.roles.items() if role not in ("order", "clock", "response")}
+    kinds: dict[str, Any] = {
+        str(position): pa.dictionary(pa.int32(), pa.string()) if position in repeating else pa.large_string()
+        for position in columns.used
+    }
+    with text.open() as stream:
+        table = pyarrow.csv.read_csv(
+            stream,
+            pyarrow.csv.ReadOptions(
+                skip_rows=header.line, column_names=list(map(str, range(width))), block_size=text.longest_line + _BLOCK
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.delimiter,
+                quote_char='"' if quoted else False,
+                newlines_in_values=quoted,
+                invalid_row_handler=lambda row: "error" if row.text.strip(f" \t\x1a{header.delimiter}") else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(include_columns=list(kinds), column_types=kinds),
+        )
+    frame: pd.DataFrame = table.to_pandas(self_destruct=True).set_axis(columns.used, axis=1)
+    return frame if quoted else frame.apply(_unquoted)
+
+
+def _unquoted(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """A spreadsheet adds quotation marks to such a file all the same."""
+    text = column.astype("str")
+    wrapped = text.str.fullmatch(r'"([^"]|"")*"')
+    return text.mask(wrapped, text.str[1:-1].str.replace('""', '"')) if wrapped.any() else column
+
+
+def _require_closed_quotes(text: Text, delimiter: str) -> None:
+    """A quotation mark that opens a cell and is never closed would swallow the rows after it."""
+    cell = re.compile(rf'(?:^|{re.escape(delimiter)})"(?:[^"]|"")*+$')
+    opened = 0
+    with io.TextIOWrapper(text.open(), "utf-8-sig", "replace") as stream:
+        for number, line in enumerate(stream, 1):
+            if '"' in line:
+                rest = re.sub(rf'(?:^|(?<={re.escape(delimiter)}))"(?:[^"]|"")*+"', "x", '"' * bool(opened) + line)
+                opened = (opened or number) if cell.search(rest) else 0
+    if opened:
+        raise DataError(
+            f"Line {opened} of {text.name} opens a quotation mark that is never closed. Remove or close it."
+        )

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from knowtrace.datasets.errors import DataError, listing, require_count
+from knowtrace.datasets.labels import as_labels
 from knowtrace.datasets.log import Log
-from knowtrace.datasets.values import as_labels
 
 
 def hold_out(log: Log, share: float, seed: int) -> tuple[Log, Log]:

@@ -1,88 +1,152 @@
-"""Known layouts, declared as data, and the choice of a table's column for each role."""
+"""Known layouts, declared as data. Headers are as `plain` leaves them: lower-case letters and digits."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-
-from knowtrace.datasets.errors import DataError, listing
 
 REQUIRED = ("student", "skill", "correct")
 #: A Log's frame has these of its own.
 OWN_COLUMNS = (*REQUIRED, "response", "item", "template", "attempt", "same_template")
 
-#: Headers that are read without being named, most preferred first.
-USUAL_NAMES: Mapping[str, tuple[str, ...]] = {
-    "student": ("student", "student_id", "user_id", "user"),
-    "skill": ("skill", "skill_id", "skill_name", "kc"),
-    "correct": ("correct", "is_correct"),
-    "order": ("order", "order_id", "timestamp"),
-    "template": ("template", "template_id"),
-    "item": ("item", "item_id", "problem_id", "problem"),
+Names = Mapping[str, tuple[str, ...]]
+
+#: Headers that are read without being named, most preferred first. A `clock` is the order only if it holds dates.
+USUAL_NAMES: Names = {
+    "student": ("student", "studentid", "userid", "user", "anonstudentid", "learner", "learnerid", "uid"),
+    "skill": ("skill", "skillid", "skillname", "kc", "kcid", "concept", "conceptid", "knowledgecomponent"),
+    "correct": ("correct", "iscorrect", "correctness", "answeredcorrectly"),
+    "order": ("order", "orderid", "timestamp", "datetime", "starttime", "answeredat", "createdat"),
+    "clock": ("time", "date"),
+    "template": ("template", "templateid"),
+    "item": ("item", "itemid", "problemid", "problem", "questionid", "question"),
 }
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A family of tables: the headers that identify it, and what it adds to the usual names."""
+    """A family of tables: the headers that identify it, and how it differs from a plain one.
 
+    Attributes:
+        names: Replacements for the usual names, and the names of its own roles.
+        joined: Roles that several columns fill together.
+        collapsed_skills: A header whose values, such as `1_13`, join the numbers of several skills.
+        verdicts: Its own words for answers, with "" for no answer.
+        pass_mark: The score from which an answer is right, where it gives partial credit.
+        kc_models: Its skills are in columns called `KC (model)`, and a `.` is a blank.
+        quoted: Whether a quotation mark can protect a tab.
+        lists: Each row has one student's answers, and each cell a list with commas.
+    """
+
+    name: str
     signature: tuple[str, ...] = ()
-    names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    #: A header whose values, such as `1_13`, join the numbers of several skills.
+    names: Names = field(default_factory=dict)
+    joined: Names = field(default_factory=dict)
     collapsed_skills: str | None = None
+    verdicts: Mapping[str, str] = field(default_factory=dict)
+    pass_mark: float | None = None
+    kc_models: bool = False
+    quoted: bool = True
+    lists: bool = False
 
 
+def _datashop(name: str, signature: tuple[str, ...], names: Names, response: tuple[str, ...] = ()) -> Layout:
+    wrong = ("hint", "error", "bug", "jit", "initial_hint", "hint_level_change")
+    verdicts = {"ok": "1", **dict.fromkeys(wrong, "0"), **dict.fromkeys(("study", "unknown", "ungraded"), "")}
+    joined = {"item": ("problemname", "stepname"), "response": response}
+    return Layout(name, ("anonstudentid", *signature), names, joined, verdicts=verdicts, kc_models=True, quoted=False)
+
+
+_SCAFFOLDING = {"original": ("original",)}
+_NO_RESPONSE = {"-1": ""}
+_STEP = ("problemhierarchy", "problemname", "problemview", "stepname", "firsttransactiontime")
+_LISTS: Names = {"skill": ("concepts", "questions"), "correct": ("responses",), "item": ("questions",), "order": ()}
+
+#: The first whose signature a table has is its layout.
 LAYOUTS = (
-    # A Log's own frame.
-    Layout(("student", "skill", "response", "attempt"), {"order": ("response",), "response": ("response",)}),
-    # ASSISTments.
-    Layout(("user_id", "order_id"), {"original": ("original",)}, collapsed_skills="skill_id"),
-    Layout(("user_id", "problem_id"), {"original": ("original",)}, collapsed_skills="skill_id"),
-    Layout(),
+    Layout(
+        "a Log's frame",
+        ("student", "skill", "response", "attempt"),
+        {"order": ("response",), "response": ("response",)},
+    ),
+    Layout(
+        "ASSISTments 2012",
+        ("userid", "problemlogid"),
+        {
+            "skill": ("skillid", "skill"),
+            "order": ("starttime", "problemlogid"),
+            "response": ("problemlogid",),
+            **_SCAFFOLDING,
+        },
+        pass_mark=1,
+    ),
+    Layout(
+        "ASSISTments 2015",
+        ("userid", "logid", "sequenceid"),
+        {"skill": (*USUAL_NAMES["skill"], "sequenceid"), "order": ("orderid", "logid")},
+        pass_mark=1,
+    ),
+    Layout(
+        "ASSISTments 2009 or pyBKT",
+        ("userid", "orderid"),
+        _SCAFFOLDING,
+        collapsed_skills="skillid",
+        verdicts=_NO_RESPONSE,
+    ),
+    Layout(
+        "ASSISTments 2009 or pyBKT",
+        ("userid", "problemid"),
+        _SCAFFOLDING,
+        collapsed_skills="skillid",
+        verdicts=_NO_RESPONSE,
+    ),
+    _datashop(
+        "DataShop transactions",
+        ("attemptatstep", "outcome"),
+        {"correct": ("outcome",), "order": ("time",), "turn": ("attemptatstep",), "response": ("transactionid",)},
+    ),
+    _datashop(
+        "DataShop student-step",
+        ("firstattempt",),
+        {"correct": ("firstattempt",), "order": ("firsttransactiontime",)},
+        _STEP,
+    ),
+    # Its opportunity counts follow its row numbers, and its times do not always.
+    _datashop("KDD Cup 2010", ("correctfirstattempt",), {"correct": ("correctfirstattempt",), "order": ("row",)}),
+    Layout(
+        "pyKT",
+        ("uid", "responses"),
+        {**_LISTS, "repeat": ("isrepeat",), "mask": ("selectmasks",)},
+        collapsed_skills="concepts",
+        verdicts=_NO_RESPONSE,
+        lists=True,
+    ),
+    Layout("a plain table"),
 )
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The header that fills each role, and how the values are to be understood."""
+class Blocks:
+    """A format without a header: some lines for each student, of which the first ends in their number of answers.
 
-    headers: Mapping[str, Hashable]
-    collapsed_skills: bool = False
-    #: The order column is `order_id`, which names a response, and is no mere time.
-    order_is_id: bool = False
-    #: Other columns to keep, by the name that the user gave.
-    extra: Mapping[str, Hashable] = field(default_factory=dict)
+    Attributes:
+        named: Whether that line begins with the student's id.
+        lines: What each further line lists, as a column's name. A line that is not read has None.
+    """
 
-
-def choose_columns(headers: Sequence[Hashable], named: Mapping[str, str], extra: Sequence[str]) -> Columns:
-    """Match roles to headers: as the user named them, or else by layout, ignoring case and spacing."""
-    plain = [_plain(header) for header in headers]
-    layout = next(layout for layout in LAYOUTS if set(layout.signature) <= set(plain))
-
-    def find(name: str) -> Hashable | None:
-        found: list[Hashable] = [h for h in headers if h == name] or [h for h in headers if _plain(h) == _plain(name)]
-        if len(found) > 1:
-            raise DataError(f"{len(found)} columns are called {name!r}. Rename or remove all but one.")
-        return found[0] if found else None
-
-    chosen: dict[str, Hashable] = {}
-    for role, name in named.items():
-        if (header := find(name)) is None:
-            raise DataError(f"There is no column {name!r} for {role}. The columns are: {listing(headers)}.")
-        chosen[role] = header
-    for role, names in {**USUAL_NAMES, **layout.names}.items():
-        usual = (find(name) for name in names if name in plain)
-        if role not in chosen and (header := next((h for h in usual if h not in chosen.values()), None)):
-            chosen[role] = header
-    if missing := [role for role in REQUIRED if role not in chosen]:
-        raise DataError(
-            f"Cannot tell which column holds {' or '.join(missing)}. The first row must be the header, and it "
-            f"has: {listing(headers)}. Name the column with {missing[0]}= (--{missing[0]})."
-        )
-    order_is_id = _plain(chosen.get("order")) == "order_id" and ("item" in chosen or "order" not in named)
-    others = {name: find(name) for name in extra if name not in OWN_COLUMNS}
-    if unknown := [name for name, header in others.items() if header is None]:
-        raise DataError(f"There is no column {listing(unknown)}. The columns are: {listing(headers)}.")
-    return Columns(chosen, _plain(chosen["skill"]) == layout.collapsed_skills, order_is_id, others)
+    layout: Layout
+    named: bool
+    lines: tuple[str | None, ...]
 
 
-def _plain(header: object) -> str:
-    return "_".join(str(header).casefold().split())
+BLOCKS = (
+    Blocks(Layout("three-line"), False, ("skill", "correct")),
+    Blocks(
+        Layout("pyKT's six-line", names=_LISTS, collapsed_skills="concepts"),
+        True,
+        ("questions", "concepts", "responses", None, None),
+    ),
+)
+
+
+def plain(header: object) -> str:
+    return re.sub(r"[\W_]", "", str(header).casefold())

@@ -12,7 +12,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from knowtrace.datasets.errors import DataError, listing
-from knowtrace.datasets.values import as_labels
+from knowtrace.datasets.labels import as_labels
+from knowtrace.datasets.values import Formats
 
 LABELS = ("student", "skill", "template", "item")
 
@@ -29,12 +30,17 @@ class Log:
         source: Where the answers came from, in words.
         columns: The input column that was read for each role.
         dropped: How many input rows were left out, by reason.
+        layout, notes: The kind of input that it was taken for, and the choices made in reading it.
+        formats: How dates and numbers are written in the extra columns.
     """
 
     frame: pd.DataFrame
     source: str
     columns: Mapping[str, str] = field(default_factory=dict)
     dropped: Mapping[str, int] = field(default_factory=dict)
+    layout: str = ""
+    notes: tuple[str, ...] = ()
+    formats: Formats = field(default_factory=Formats)
 
     @property
     def skills(self) -> list[str]:
@@ -76,7 +82,7 @@ class Log:
     def record(self) -> dict[str, Any]:
         """What results keep of the log. It has no student ids and no answers."""
         described = {"source": self.source, "sha256": self.digest(), "counts": self.counts}
-        return {**described, "dropped": dict(self.dropped), "columns": dict(self.columns)}
+        return {**described, "dropped": dict(self.dropped), "columns": dict(self.columns), "notes": list(self.notes)}
 
     def select(self, *, students: Iterable[str] | None = None, skills: Iterable[str] | None = None) -> "Log":
         """Keep the named students and skills. Names match exactly, and the other rows are counted."""
@@ -102,10 +108,12 @@ class Log:
     def __repr__(self) -> str:
         lines = [f"Log from {self.source}", "  " + describe_counts(self.counts)]
         if self.columns:
-            lines.append("  columns: " + ", ".join(f"{role}={name}" for role, name in self.columns.items()))
+            unordered = "; no order column, so the rows' order is time" * ("order" not in self.columns)
+            columns = ", ".join(f"{role}={name}" for role, name in self.columns.items())
+            lines += [f"  layout: {self.layout}", f"  columns: {columns}{unordered}"]
         if self.dropped:
             lines.append("  rows left out: " + describe_counts(self.dropped))
-        return "\n".join(lines)
+        return "\n".join([*lines, *(f"  {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>" + self.frame.to_html(max_rows=10)

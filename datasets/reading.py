@@ -1,22 +1,30 @@
-"""`read_log`: a file or DataFrame to a Log."""
+"""`read_log`: files or DataFrames to a Log."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.resources import as_file, files
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from knowtrace.datasets.cleaning import clean
-from knowtrace.datasets.errors import DataError
-from knowtrace.datasets.files import first_line, is_three_line, read_delimited, read_three_line, split_header
-from knowtrace.datasets.layouts import choose_columns
+from knowtrace.datasets import limits
+from knowtrace.datasets.cleaning import Given, clean
+from knowtrace.datasets.columns import Wanted
+from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.files import Table, file_tables, frame_table
+from knowtrace.datasets.labels import as_ids, as_labels
+from knowtrace.datasets.lists import spread_lists
 from knowtrace.datasets.log import Log
+from knowtrace.datasets.values import Formats
+
+Data = str | PathLike[str] | pd.DataFrame
 
 
 def read_log(
-    data: str | PathLike[str] | pd.DataFrame,
+    data: Data | Sequence[Data],
     *,
     student: str | None = None,
     skill: str | None = None,
@@ -28,61 +36,115 @@ def read_log(
     extra: Iterable[str] = (),
     scaffolding: bool = False,
     pass_mark: float | None = None,
-    encoding: str = "utf-8",
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Log:
-    """Read students' answers from a DataFrame, a delimited file (gzip too) or a three-line file.
+    """Read students' answers. Known layouts and usual column names need no options.
 
     Args:
-        data: The table or its path. A DataFrame is left unchanged.
-        student, skill, correct, order, template, item: The columns for these roles, where they do not
-            have usual names. Without an order column, the rows are taken to be in time order.
+        data: A DataFrame, which is left unchanged; a path to delimited text, Parquet, xlsx, gzip or zip; or a list of
+            those, which are read as one log.
+        student, skill, correct, order, template, item: The columns for these roles, or `""` for none. Without an order
+            column, the rows are taken to be in time order. In DataShop's files, `skill` may name a KC model.
         response: A column whose value, within a student, marks the rows of one answer.
         extra: Other columns to keep in the log's frame, for a model's parameters to vary by.
         scaffolding: Keep ASSISTments' scaffolding rows (`original` 0).
         pass_mark: Read `correct` as a score, which is right from this mark upwards.
-        encoding: The file's text encoding.
+        dayfirst, decimal: Whether 01/02/2024 is in February, and whether the decimal mark is `"."` or `","`. Each
+            is needed only where the values leave it open.
+        encoding, sheet: The text's encoding if it is not UTF-8, UTF-16 or Windows-1252, and a workbook's sheet.
 
     >>> read_log(pd.DataFrame({"student": ["a", "a"], "skill": ["add~~carry", "add"], "correct": [0, 1]})).counts
     {'rows': 3, 'responses': 2, 'students': 1, 'skills': 2}
     """
-    roles = {
-        "student": student,
-        "skill": skill,
-        "correct": correct,
-        "order": order,
-        "template": template,
-        "item": item,
-        "response": response,
-    }
-    named = {role: name for role, name in roles.items() if name is not None}
-    extra = [extra] if isinstance(extra, str) else list(extra)
-    if isinstance(data, pd.DataFrame):
-        table, source, unit = data, "a DataFrame", None
-        columns = choose_columns(list(table.columns), named, extra)
-    elif isinstance(data, str | PathLike):
-        path = Path(data).expanduser()
-        source, line = path.name, first_line(path, encoding)
-        if is_three_line(line):
-            table, unit = read_three_line(path, encoding), "answer"
-            columns = choose_columns(list(table.columns), named, extra)
-        else:
-            headers, delimiter = split_header(line)
-            columns = choose_columns(headers, named, extra)
-            table = read_delimited(
-                path, set(map(str, [*columns.headers.values(), *columns.extra.values()])), delimiter, encoding
-            )
-            unit = "data row"
-    else:
-        raise DataError(f"read_log takes a path or a pandas DataFrame, not a {type(data).__name__}.")
-
-    def place(position: int) -> str:
-        return f"{unit} {position + 1} of {source}" if unit else f"row {table.index[position]}"
-
-    frame, dropped = clean(table, columns, place, scaffolding=scaffolding, pass_mark=pass_mark)
-    return Log(frame, source, {role: str(header) for role, header in columns.headers.items()}, dropped)
+    roles = {"student": student, "skill": skill, "correct": correct, "order": order}
+    roles |= {"template": template, "item": item, "response": response}
+    named = {role: str(name) for role, name in roles.items() if name is not None}
+    wanted, formats = Wanted(named, [extra] if isinstance(extra, str) else list(extra)), Formats(dayfirst, decimal)
+    tables = _tables(list(data) if isinstance(data, list | tuple) else [data], wanted, encoding, sheet)  # type: ignore[list-item]
+    given = _together(tables)
+    source = tables[0].source if len(tables) == 1 else listing([table.source for table in tables], 5).replace("'", "")
+    frame, dropped, columns, notes = clean(given, scaffolding, pass_mark, formats)
+    notes = [*dict.fromkeys(note for table in tables for note in (*table.notes, *table.columns.notes)), *notes]
+    return Log(frame, source, columns, dropped, given.columns.layout.name, tuple(notes), formats)
 
 
 def example_log() -> Log:
     """The bundled log. It is simulated: `knowtrace simulate` with no options writes the same answers."""
     with as_file(files("knowtrace.datasets") / "simulated.csv") as path:
         return replace(read_log(path), source="the bundled example (simulated students)")
+
+
+def _tables(inputs: list[Data], wanted: Wanted, encoding: str | None, sheet: str | None) -> list[Table]:
+    tables, seen = list[Table](), set[Path]()
+    for own in inputs:
+        if isinstance(own, pd.DataFrame):
+            tables.append(frame_table(own, wanted))
+        elif not isinstance(own, str | PathLike):
+            raise DataError(f"read_log takes a path, a pandas DataFrame or a list of them, not a {type(own).__name__}.")
+        elif (path := Path(own).expanduser()).resolve() in seen:
+            raise DataError(f"{path} is named twice.")
+        else:
+            seen.add(path.resolve())
+            tables += file_tables(path, wanted, encoding, sheet)
+        limits.require_rows(sum(len(table.cells) for table in tables), "The log")
+    if not tables:
+        raise DataError("read_log was given an empty list.")
+    return tables
+
+
+def _together(tables: list[Table]) -> Given:
+    """Each role's column, through all the tables. Several tables' rows are numbered from 0."""
+    first, parts, students = tables[0], [], 0
+    for table in tables:
+        if (table.columns.layout.name, table.columns.roles.keys()) != (
+            first.columns.layout.name,
+            first.columns.roles.keys(),
+        ):
+            found = (
+                f"{own.source} is {own.columns.layout.name}, with {listing(own.columns.roles)}"
+                for own in (first, table)
+            )
+            raise DataError(f"The files of one log must be alike, but {', and '.join(found)}.")
+        parts.append(_by_role(table))
+        if table.numbered:
+            parts[-1]["student"] = parts[-1]["student"] + students
+            students = max(students, parts[-1]["student"].max())
+    ends = np.cumsum([len(part["student"]) for part in parts])
+
+    def place(position: int) -> str:
+        k = int(np.searchsorted(ends, position, side="right"))
+        table, row = tables[k], position - (ends[k - 1] if k else 0)
+        unit = "answer" if table.columns.layout.lists else table.unit
+        return f"{unit} {row + 1} of {table.source}" if unit else f"row {table.cells.index[row]}"
+
+    cells = parts[0] if len(parts) == 1 else {name: _stacked([part[name] for part in parts]) for name in parts[0]}
+    extra = {name: cells.pop(f"extra {name}") for name in first.columns.extra}
+    return Given(first.columns, cells, extra, place)
+
+
+def _by_role(table: Table) -> dict[str, "pd.Series[Any]"]:
+    columns, found = table.columns, {}
+    for role, positions in columns.roles.items():
+        parts = [table.cells[position] for position in positions]
+        if columns.layout.kc_models and role in ("skill", "order"):
+            parts = [own.mask(own.isin(["."])) for own in parts]
+        if parts[1:]:
+            texts = [pd.Series(as_ids(own)).astype("str").fillna("") for own in parts]
+            parts = [
+                texts[0]
+                .str.cat(pd.concat(texts[1:], axis=1), sep="~~" if role == "skill" else " / ")
+                .set_axis(table.cells.index)
+            ]
+        found[role] = parts[0].rename(columns.names[role])
+    found |= {f"extra {name}": table.cells[position].rename(name) for name, position in columns.extra.items()}
+    return spread_lists(found, table.source) if columns.layout.lists else found
+
+
+def _stacked(parts: list["pd.Series[Any]"]) -> "pd.Series[Any]":
+    """Columns of different types meet as text."""
+    if any(own.dtype != parts[0].dtype for own in parts):
+        parts = [pd.Series(as_labels(own), name=own.name).astype("str") for own in parts]
+    return pd.concat(parts, ignore_index=True).rename(str(parts[0].name))

@@ -15,6 +15,7 @@ from knowtrace.inference.diagnosis import MEANINGLESS
 from knowtrace.inference.labelling import INTERVAL, label_draws, plain_draws, summarise
 from knowtrace.inference.levels import further_rows, rate_table
 from knowtrace.inference.record import Fit
+from knowtrace.inference.settings import MOST_VALUES
 from knowtrace.models.bkt import BKT
 from knowtrace.models.bkt_tracer import BKTTracer
 from knowtrace.models.pooling import draw_prior
@@ -124,6 +125,7 @@ class BKTFit(Fit):
             raise DataError(f"Replicates of {self.model.title} would need new items and covariates, so there are none.")
         skills, label = self._fitted(log), "replicating" if progress else None
         chains, kept = self.posterior.sizes["chain"], self.posterior.isel(draw=self._of_each_chain(draws))
+        require_count("draws", draws, most=MOST_VALUES // len(skills.bounds))
         seeds = np.random.SeedSequence(seed).spawn(3)
         prior = draw_prior(self.model, self.skills, draws, np.random.default_rng(seeds[0]))
         replicates = predictive.replicate(skills, plain_draws(self.model, kept), chains, seeds[1], label)

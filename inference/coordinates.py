@@ -56,6 +56,7 @@ def coordinates_of(pooled: Pooled, mode: Gaussian) -> Coordinates:
     spread_sds = (2 * np.bincount(design.spread_of, (1 - loose) ** 2) + design.doubts**-2) ** -0.5
     spare = sparse.diags_array(np.append(spread_sds, np.ones(size - design.size - n_spreads)))
     factor, matrix = sparse.block_diag([mode.factor, spare], format="coo"), pooled.matrix.tocoo()
+    lower, upper = np.moveaxis(pooled.limits, -1, 0).copy()
     return Coordinates(
         padded(mode.centre, mode.log_spreads),
         padded(design.prior_means, design.log_spread_medians),
@@ -66,7 +67,8 @@ def coordinates_of(pooled: Pooled, mode: Gaussian) -> Coordinates:
         *_entries(factor),
         *_entries(matrix),
         np.zeros(matrix.shape[0]),
-        *np.moveaxis(pooled.limits, -1, 0).copy(),
+        lower,
+        upper,
         *pooled.plan,
     )
 

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from knowtrace.datasets.errors import DataError, listing
-from knowtrace.datasets.values import as_labels
+from knowtrace.datasets.labels import as_ids, as_labels
 from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.diagnosis import degenerate, label_diagnostics
@@ -65,11 +65,11 @@ def from_draws(
     if "skill" not in classes or {"response", "correct"} <= set(classes):
         raise DataError("A Fit needs classes that a new log has too. Use Sequences.from_log(log, by=['skill', ...]).")
     draws = _broadcast(dict(zip(RATES, (initial, learn, forget, guess, slip), strict=True)), len(classes))
-    skill, columns = as_labels(classes["skill"]), [By(name) for name in classes if name != "skill"]
+    skill, columns = as_labels(classes["skill"]), [By(str(name)) for name in classes if name != "skill"]
     _, first, owner = np.unique(skill.codes, return_index=True, return_inverse=True)
     varies = {rate: columns for rate, own in draws.items() if (own != own[..., first[owner]]).any()}
     model = BKT(forgetting=bool(draws["forget"].any()), varies=varies)
-    level = level_name(columns, [pd.Index(as_labels(classes[by.column]).astype("str")).fillna("") for by in columns])
+    level = level_name(columns, [pd.Index(as_ids(classes[by.column]).astype("str")).fillna("") for by in columns])
     rows = pd.DataFrame({"skill": skill.codes, "level": level, "evidence": np.bincount(sequences.class_index)})
     parts = [
         (rows if rate in varies else rows.iloc[first].assign(level="")).assign(parent=p)

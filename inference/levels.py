@@ -25,7 +25,7 @@ def skill_means(table: pd.DataFrame, values: Floats) -> Floats:
     owner, weights = table.groupby(["skill", "parent"]).ngroup().to_numpy(), table["evidence"].to_numpy().clip(1)
     average = sparse.csr_array((weights / np.bincount(owner, weights)[owner], (np.arange(len(table)), owner)))
     means = (values.reshape(-1, len(table)) @ average).clip(0, 1)
-    return np.moveaxis(means.reshape(*values.shape[:2], table["skill"].max() + 1, -1), 2, 0)
+    return np.asarray(np.moveaxis(means.reshape(*values.shape[:2], table["skill"].max() + 1, -1), 2, 0))
 
 
 def with_levels(groups: Groups, skills: list[str], table: pd.DataFrame, values: Floats) -> dict[str, xr.Dataset]:
@@ -59,7 +59,7 @@ def rate_table(model: BKT, groups: Groups, kept: list[int]) -> RateTable:
         keys = zip(skill.tolist(), parameter.tolist(), table["label"].to_numpy().tolist(), strict=True)
         levels = {key: row for row, key in enumerate(keys)}
         if not model.pooled:
-            offsets -= values[skill, :, pd.Index(model.labels).get_indexer(parameter)]
+            offsets -= values.swapaxes(1, 2)[skill, pd.Index(model.labels).get_indexer(pd.Index(parameter))]
         usual = table["usual"].to_numpy() if model.has_ability else usual
     coefficients = Coefficients(
         np.ascontiguousarray(logits_of(base, limits) if model.pooled and model.varied else base),

@@ -10,7 +10,8 @@ import numpy as np
 import xarray as xr
 
 from knowtrace.datasets.errors import DataError, listing
-from knowtrace.datasets.values import as_label, as_number
+from knowtrace.datasets.labels import as_label
+from knowtrace.datasets.values import as_number
 from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.labelling import labels
@@ -91,7 +92,7 @@ class Tracker:
         """Take in one response. `skill` is a list where it has several. A refused update changes nothing."""
         if correct not in (0, 1):
             raise DataError(f"An answer is 1 (right) or 0 (wrong), not {correct!r}.")
-        who, answer = self._student(student), int(correct)  # type: ignore[call-overload]
+        who, answer = self._student(student), int(correct)
         steps = [(name, *self._next(who, name, answer, columns, True)) for name in self._skills(skill)]
         for name, state, rates, attempt in steps:
             observe(state, rates, answer)

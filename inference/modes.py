@@ -89,7 +89,7 @@ def _seeded_shares(model: BKT, count: int, rng: np.random.Generator) -> Floats:
     if model.forgetting:
         # Where easy and hard problems alternate, the best fit flips its state at nearly every attempt.
         shares[-1:, np.isin(rates, ("learn", "forget"))] = 0.9
-    return np.where(rates == "slip", 0.6 * shares, shares)
+    return np.asarray(np.where(rates == "slip", 0.6 * shares, shares))
 
 
 @compiled

@@ -16,6 +16,7 @@ from knowtrace.datasets.errors import require_count
 from knowtrace.datasets.log import Log, first_rows
 from knowtrace.inference.labelling import INTERVAL
 from knowtrace.inference.record import Fit
+from knowtrace.inference.settings import MOST_DRAWS
 from knowtrace.inference.tracing import MASTERY
 from knowtrace.inference.workers import progress_bar
 from knowtrace.models import unrolling
@@ -161,7 +162,7 @@ class NetworkFit(Fit):
 
     def weights(self, draws: int = 100) -> Iterator[Weights]:
         """The point estimate, or after `svi` so many draws, which are the same at every call."""
-        require_count("draws", draws, least=1 if self.is_point else 2)
+        require_count("draws", draws, least=1 if self.is_point else 2, most=MOST_DRAWS)
         means = self._plain("posterior")
         if self.is_point:
             yield means

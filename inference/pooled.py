@@ -14,7 +14,7 @@ from knowtrace.inference.estimate import Estimate
 from knowtrace.inference.labelling import label_draws, labels
 from knowtrace.inference.laplace import Pooled, find_mode
 from knowtrace.inference.levels import with_levels
-from knowtrace.inference.settings import Mode, Nuts, Svi
+from knowtrace.inference.settings import Mode, Nuts, Svi, require_room
 from knowtrace.models.bkt import BKT
 from knowtrace.models.classes import Classes
 from knowtrace.models.compilation import Floats
@@ -51,6 +51,7 @@ class PooledDraws(NamedTuple):
 
 
 def fit_pooled(pooled: Pooled, settings: Settings, backend: str, seed: int, label: str | None) -> PooledDraws:
+    require_room(settings, pooled.design.size)
     design, mode = pooled.design, find_mode(pooled, label)
     if isinstance(settings, Mode):
         return PooledDraws(design, mode.centre[None, None], mode.log_spreads[None, None], mode.converged, {}, {})
@@ -105,7 +106,7 @@ def pooled_groups(
     flag = "sampling" if sampled else "not-converged"
     population = found.population()
     units = pd.Series(effects.scales, [slope.label for slope in model.slopes]).reindex(
-        population["term"], fill_value=1.0
+        population.get_index("term"), fill_value=1.0
     )
     groups |= {
         "posterior": label_draws(model, names, values).merge(population / units.to_numpy(), join="exact"),

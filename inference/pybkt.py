@@ -6,11 +6,10 @@ from typing import Any
 import pandas as pd
 
 from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.labels import as_ids, as_label
 from knowtrace.datasets.log import Log
-from knowtrace.datasets.values import as_label, as_labels
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.given import from_parameters
-from knowtrace.models.ability import usual
 from knowtrace.models.bkt import BKT
 from knowtrace.models.filtering import given_answer
 from knowtrace.models.variation import NO_PAIR, By, level_name, paired
@@ -75,7 +74,7 @@ def _read(params: Any) -> pd.DataFrame:
     table = params.reset_index() if isinstance(params, pd.DataFrame) else pd.DataFrame()
     if not set(_COLUMNS) <= set(table) or table.empty or not table["param"].isin(_RATES).all():
         raise DataError(f"Expected the table of pyBKT's model.params(), which has {listing(_COLUMNS)}.")
-    labelled = {name: as_labels(table[name]).astype("str") for name in ("skill", "class")}
+    labelled = {name: as_ids(table[name]).astype("str") for name in ("skill", "class")}
     values = pd.to_numeric(table["value"], errors="coerce")
     # pyBKT's rounding errors take some values just past 1.
     values = values.where((values - values.clip(0, 1)).abs() > 1e-9, values.clip(0, 1))
@@ -113,7 +112,8 @@ def _first_apart(table: pd.DataFrame, log: Log | None, multigs: str | None) -> p
     # pyBKT numbers wrong and right answers 1 and 2.
     priors = priors.reindex(columns=["1", "2"]).ffill(axis=1).bfill(axis=1).clip(1e-12, 1 - 1e-12)
     firsts = log.frame[log.frame["attempt"] == 1].groupby("skill")["correct"].agg(["sum", "size"])
-    right = usual(*firsts.set_axis(firsts.index.astype("str")).reindex(rates.index, fill_value=0).to_numpy().T, 0.5)
+    firsts = firsts.set_axis(firsts.index.astype("str")).reindex(rates.index, fill_value=0)
+    right = (firsts["sum"] + 0.5) / (firsts["size"] + 1)
     guess, slip = (rates.pop(rate) for rate in ("guess", "slip"))
     if_wrong, if_right = (
         given_answer(1 - priors[str(y + 1)], guess.clip(1e-12, 1 - 1e-12), slip.clip(1e-12, 1 - 1e-12), y)

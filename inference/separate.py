@@ -12,7 +12,7 @@ from knowtrace.inference.diagnosis import NEAR, diagnose, level_flags
 from knowtrace.inference.estimate import Estimate
 from knowtrace.inference.labelling import label_draws, label_statistics
 from knowtrace.inference.levels import skill_means, with_levels
-from knowtrace.inference.settings import Em, Nuts, Search, Svi
+from knowtrace.inference.settings import Em, Nuts, Search, Svi, require_room
 from knowtrace.models.classes import Classes
 from knowtrace.models.compilation import Floats
 from knowtrace.models.likelihood import value_and_gradient
@@ -28,9 +28,11 @@ def separate_groups(
     model, names = skills.model, skills.log.skills
     if model.varied:
         table, batches = level_problems(Classes.of(skills))
+        require_room(settings, len(table))
         found = [_with_checks(own, _estimate(own, settings, backend, seed, label)) for own in batches]
         table, values, estimate = _merge(table, batches, found)
     else:
+        require_room(settings, len(names) * len(model.parameters))
         estimate = _estimate(Problems.of(skills), settings, backend, seed, label)
     groups = {"posterior": label_draws(model, names, estimate.values), "diagnostics": diagnose(skills, estimate)}
     if estimate.statistics:

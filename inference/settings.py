@@ -5,6 +5,19 @@ from os import PathLike
 
 from knowtrace.datasets.errors import DataError, require_count, require_known
 
+MOST_STARTS, MOST_CHAINS, MOST_DRAWS, MOST_RETRIES = 10_000, 256, 1_000_000, 6
+#: Of a fit's chains x draws x parameters, and of a network's weights.
+MOST_VALUES, MOST_WEIGHTS = 1_000_000_000, 250_000_000
+
+
+def require_room(settings: object, parameters: int) -> None:
+    draws = getattr(settings, "chains", 1) * getattr(settings, "draws", 1)
+    if draws * parameters > MOST_VALUES:
+        raise DataError(
+            f"{draws:,} draws of {parameters:,} parameters are over the limit of {MOST_VALUES:,} values. "
+            "Ask for fewer draws, fit fewer skills at a time, or use map."
+        )
+
 
 @dataclass(frozen=True)
 class Search:
@@ -21,7 +34,7 @@ class Search:
     max_steps: int = 20_000
 
     def __post_init__(self) -> None:
-        require_count("starts", self.starts)
+        require_count("starts", self.starts, most=MOST_STARTS)
         require_count("max_steps", self.max_steps)
         if not self.tolerance > 0:
             raise DataError(f"tolerance must be above 0, not {self.tolerance!r}.")
@@ -65,10 +78,10 @@ class Nuts:
     retries: int = 3
 
     def __post_init__(self) -> None:
-        require_count("chains", self.chains, least=2)
-        require_count("draws", self.draws, least=10)
-        require_count("warmup", self.warmup, least=20)
-        require_count("retries", self.retries, least=0)
+        require_count("chains", self.chains, least=2, most=MOST_CHAINS)
+        require_count("draws", self.draws, least=10, most=MOST_DRAWS)
+        require_count("warmup", self.warmup, least=20, most=MOST_DRAWS)
+        require_count("retries", self.retries, least=0, most=MOST_RETRIES)
         if not 0 < self.target_accept < 1:
             raise DataError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
 
@@ -96,7 +109,7 @@ class Svi:
 
     def __post_init__(self) -> None:
         require_count("steps", self.steps)
-        require_count("draws", self.draws, least=100)
+        require_count("draws", self.draws, least=100, most=MOST_DRAWS)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The file of a fit or an analysis: netCDF groups, with a format version and JSON records as attributes."""
 
+import hashlib
 import json
 import platform
 from collections.abc import Iterator, Mapping
@@ -7,8 +8,9 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import numpy as np
 import xarray as xr
 
 from knowtrace.datasets.errors import DataError
@@ -16,7 +18,9 @@ from knowtrace.datasets.writing import staged
 
 #: Format 2 only adds groups and options, so a file of format 1 opens as it is.
 FORMAT_VERSION = 2
+MOST_BYTES = 32_000_000_000
 
+_HDF5, _SEAL = b"\x89HDF\r\n\x1a\n", b"knowtrace sha256"
 _RECORDS = ("model", "analysis", "provenance", "tracker")
 
 
@@ -37,8 +41,12 @@ def versions(libraries: tuple[str, ...]) -> Mapping[str, str]:
 
 
 def write(tree: xr.DataTree, path: Path) -> None:
+    """The file ends with a checksum of all before it, which netCDF's readers ignore."""
+    _require_size(tree.nbytes, path)
     with staged(path.parent) as scratch:
         tree.to_netcdf(scratch / path.name, engine="h5netcdf")
+        with (scratch / path.name).open("r+b") as file:
+            file.write(_SEAL + _digest(file, (scratch / path.name).stat().st_size))
 
 
 @contextmanager
@@ -47,18 +55,66 @@ def opened(path: Path) -> Iterator[tuple[dict[str, xr.Dataset], dict[str, Any]]]
     if not path.is_file():
         raise DataError(f"There is no file {path}.")
     try:
-        with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort") as tree:
-            found = tree.attrs.get("knowtrace_format")
-            if found is None:
-                raise DataError(f"{path} is a netCDF file, but not a knowtrace fit.")
-            if found > FORMAT_VERSION:
-                raise DataError(f"{path} has format {found}, from a newer knowtrace. Upgrade to open it.")
+        _require_whole(path)
+        with path.open("rb") as file, xr.open_datatree(file, engine="h5netcdf", phony_dims="sort") as tree:
             groups = {name: child.to_dataset() for name, child in tree.load().children.items()}
             yield groups, {name: json.loads(tree.attrs[name]) for name in _RECORDS if name in tree.attrs}
     except DataError:
         raise
-    except (OSError, KeyError, ValueError, IndexError, TypeError, RuntimeError) as error:
-        raise DataError(f"{path} is not a knowtrace fit, or is cut short or damaged: {error}") from error
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        fault = (
+            "is cut short, as by a copy that did not finish"
+            if "truncated file" in str(error)
+            else f"is damaged: {error}"
+        )
+        raise DataError(f"{path} {fault}.") from error
+
+
+def _require_whole(path: Path) -> None:
+    """Refuse, before any array is read, a file that is foreign, changed, newer or too large."""
+    import h5py
+
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if (start := file.read(len(_HDF5))) != _HDF5:
+            raise DataError(
+                f"{path} is {'cut short' if _HDF5.startswith(start) else 'not a knowtrace fit, nor netCDF at all'}."
+            )
+        _require_size(size, path)
+        file.seek(body := max(0, size - len(_SEAL) - 32))
+        if (seal := file.read()).startswith(_SEAL) and seal != _SEAL + _digest(file, body):
+            raise DataError(f"{path} is damaged: it has changed since it was saved.")
+    with h5py.File(path) as tree:
+        if (found := tree.attrs.get("knowtrace_format")) is None:
+            raise DataError(f"{path} is a netCDF file, but not a knowtrace fit.")
+        if (found := int(np.ravel(found)[0])) > FORMAT_VERSION:
+            raise DataError(f"{path} has format {found}, from a newer knowtrace. Upgrade to open it.")
+        links: dict[str, Any] = {}
+        tree.visititems_links(links.__setitem__)
+        arrays = [
+            own
+            for name, link in links.items()
+            if isinstance(link, h5py.HardLink) and isinstance(own := tree[name], h5py.Dataset)
+        ]
+        if any(isinstance(link, h5py.ExternalLink) for link in links.values()) or any(
+            own.external or own.is_virtual for own in arrays
+        ):
+            raise DataError(f"{path} refers to other files, so it is not a knowtrace fit.")
+        _require_size(sum(own.nbytes for own in arrays), path)
+
+
+def _require_size(size: int, path: Path) -> None:
+    if size > MOST_BYTES:
+        raise DataError(f"{path} takes over {MOST_BYTES:,} bytes, which is the limit for a saved result.")
+
+
+def _digest(file: BinaryIO, size: int) -> bytes:
+    """Of the first so many bytes, after which the file is left."""
+    digest = hashlib.sha256()
+    file.seek(0)
+    while chunk := file.read(min(1 << 20, size - file.tell())):
+        digest.update(chunk)
+    return digest.digest()
 
 
 def _as_json(record: Any) -> str:

@@ -63,7 +63,7 @@ def approximate_posterior(problems: Problems, settings: Svi, seed: int, label: s
     log_weights, pareto_k = array_stats.psislw(-ratios.T)
     efficiency = 1 / (softmax(log_weights, axis=1) ** 2).sum(axis=1) / settings.draws
     sound = (pareto_k <= MAX_PARETO_K) & (efficiency >= MIN_EFFICIENCY)
-    values = np.array([problems.space(k).values(shares[None, :, k])[0] for k in which])
+    values = np.array([problems.space(k).values(shares[None, :, k])[0] for k in range(len(problems))])
     return Estimate(values, modes.binds, {"approximation": ~sound}, {"pareto_k": pareto_k, "efficiency": efficiency})
 
 
@@ -79,7 +79,8 @@ def approximate_pooled(at: Coordinates, settings: Svi, seed: int, label: str | N
             pooled_model(at), guide, np.zeros(1, int), 1, 0.03, settings.steps, jax.random.key(seed), label
         )
     noise = np.random.default_rng(seed).normal(size=(settings.draws, len(at.centre)))
-    return np.asarray(params["centre"]) + np.exp(np.asarray(params["log_sd"])) * noise
+    centre, log_sd = (np.asarray(params[name]) for name in ("centre", "log_sd"))
+    return np.asarray(centre + np.exp(log_sd) * noise)
 
 
 def _optimise(

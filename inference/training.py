@@ -23,7 +23,7 @@ from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.folds import hold_out
 from knowtrace.datasets.log import Log
 from knowtrace.inference import checkpoints
-from knowtrace.inference.settings import Training
+from knowtrace.inference.settings import MOST_WEIGHTS, Training
 from knowtrace.models import unrolling
 from knowtrace.models.compilation import Bools, Floats, power_of_two
 from knowtrace.models.dkvmn import Weights
@@ -87,6 +87,8 @@ class Trainer:
         kept, held = hold_out(log, settings.validation, seed) if settings.validation else (log, None)
         model.condition_of(kept)
         questions = list(kept.frame[model.questions].cat.categories)
+        if (size := sum(map(math.prod, model.shapes(len(questions)).values()))) > MOST_WEIGHTS:
+            raise DataError(f"This network has {size:,} weights, and the limit is {MOST_WEIGHTS:,}. Lower its width.")
         steps = Steps.from_log(model, kept, questions)
         suited = power_of_two(max(_SMALLEST_BATCH, len(steps.correct) // (2 * _FEWEST_UPDATES)))
         batch = settings.batch or min(_LARGEST_BATCH, suited)

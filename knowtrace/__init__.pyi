@@ -2,6 +2,7 @@ from .analysis.audit_record import Audit as Audit
 from .analysis.auditing import audit as audit
 from .analysis.comparing import compare as compare
 from .analysis.comparison import Comparison as Comparison
+from .analysis.inspection import inspect as inspect
 from .analysis.loading import load as load
 from .analysis.notebook_plots import plot_learning_curves as plot_learning_curves
 from .analysis.notebook_plots import plot_mastery as plot_mastery
@@ -14,6 +15,7 @@ from .analysis.scores import score as score
 from .analysis.shift_record import Shifts as Shifts
 from .analysis.shifts import shifts as shifts
 from .analysis.study import analyse as analyse
+from .datasets.downloads import download as download
 from .datasets.errors import DataError as DataError
 from .datasets.log import Log as Log
 from .datasets.reading import example_log as example_log

@@ -26,6 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except knowtrace.DataError as error:
         print(f"knowtrace: {error}", file=sys.stderr)
         return 2
+    except MemoryError:
+        print("knowtrace: this needs more memory than there is. Try --only-skill, or fewer draws.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("\nknowtrace: stopped.", file=sys.stderr)
         return 130
@@ -38,11 +41,13 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose, declare in (
         ("fit", "fit models to a log, and write the fits, their tables and a report", _fit),
+        ("inspect", "say how a log was read, what it supports, and whether it leaks its answers", _inspect),
         ("predict", "apply a saved fit to a log", _predict),
         ("compare", "cross-validate models over students", _compare),
         ("shifts", "estimate how far a repeated template moves guess and slip", _shifts),
         ("audit", "check whether models' predictions move as they should, on held-out students", _audit),
         ("report", "rebuild the report from saved results, or make one from a log", _report),
+        ("download", "fetch one of the papers' data sets, and show its terms", _download),
         ("simulate", "write a simulated log of skill-builders", _simulate),
     ):
         declare(commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".", allow_abbrev=False))
@@ -111,9 +116,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
 
 
 def _analysis(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data", nargs="?", type=Path, metavar="DATA", help="the log (default: a bundled, simulated one)"
-    )
+    _data(parser)
     _output(parser)
 
 
@@ -196,11 +199,28 @@ def _modelling(parser: argparse.ArgumentParser, default: str = "bkt, and bkt-st 
 def _predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("saved", type=Path, metavar="FIT", help="a .nc file from knowtrace fit")
-    add("data", nargs="?", type=Path, metavar="DATA", help="the log (default: the bundled, simulated one)")
+    _data(parser)
     add("--out", type=Path, default=Path("predictions.csv"), metavar="FILE", help="default: predictions.csv")
     add("--trace", action="store_true", help="write a row per response and skill, with mastery and intervals")
     add("--quiet", action="store_true", help="show no progress and no scores")
     _reading(parser)
+
+
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    _data(parser)
+    _reading(parser)
+
+
+def _download(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", metavar="NAME", help="assist2009, statics2011, synthetic5 or assist2009-templates")
+    add("--out", dest="folder", type=Path, metavar="DIR", help="where to keep it (default: your cache folder)")
+    add("--mirror", default=argparse.SUPPRESS, metavar="URL", help="another address with the same paths beneath it")
+
+
+def _data(parser: argparse.ArgumentParser) -> None:
+    purpose = "the log, in one file or several (default: a bundled, simulated one)"
+    parser.add_argument("data", nargs="*", type=Path, metavar="DATA", help=purpose)
 
 
 def _simulate(parser: argparse.ArgumentParser) -> None:
@@ -234,7 +254,7 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add = _group(parser, "reading", "reading the log (known layouts need none of these)")
     for role, holds in {
         "student": "student ids",
-        "skill": "skills",
+        "skill": "skills, or in DataShop's files the KC model",
         "correct": "answers, 1 for right and 0 for wrong",
         "order": "times or positions",
         "template": "templates",
@@ -244,7 +264,11 @@ def _reading(parser: argparse.ArgumentParser) -> None:
         add(f"--{role}", metavar="COLUMN", help=f"the column of {holds}")
     add("--pass-mark", type=float, metavar="SCORE", help="count scores from this mark upwards as right")
     add("--scaffolding", nargs=0, const=True, help="keep ASSISTments' scaffolding rows")
-    add("--encoding", help="the file's text encoding (default: utf-8)")
+    add("--dayfirst", nargs=0, const=True, help="01/02/2024 is in February")
+    add("--no-dayfirst", dest="dayfirst", nargs=0, const=False, help="01/02/2024 is in January")
+    add("--decimal", metavar="MARK", help="the decimal mark, . or , where the numbers leave it open")
+    add("--encoding", help="the text's encoding, if not UTF-8, UTF-16 or Windows-1252")
+    add("--sheet", help="the workbook's sheet, where several hold logs")
 
 
 def _group(parser: argparse.ArgumentParser, name: str, title: str) -> Callable[..., object]:
@@ -270,7 +294,7 @@ def _group(parser: argparse.ArgumentParser, name: str, title: str) -> Callable[.
 
 def _variation(text: str) -> tuple[str, str, set[str]]:
     rate, _, column = text.partition("=")
-    words = set()
+    words = set[str]()
     while (word := column.rpartition(":"))[1] and word[2] in ("pooled", "pair", "value", "next", "gap"):
         column, words = word[0], words | {word[2]}
     if not column or (len(words) > 1 and words != {"pooled", "pair"}):

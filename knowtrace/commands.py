@@ -17,7 +17,7 @@ from knowtrace.paths import CHECKPOINTS, discard_checkpoints, load_fit, protect,
 
 def fit(
     *,
-    data: Path | None,
+    data: Sequence[Path],
     reading: Mapping[str, Any],
     only_skill: list[str] | None,
     out: Path,
@@ -34,7 +34,7 @@ def fit(
     if networks and not report:
         raise DataError("--networks adds an audit to the report. To fit a network alone, name it with --model.")
     if networks is None:
-        networks = report and data is None and not (modelling["models"] or modelling["method"])
+        networks = report and not data and not (modelling["models"] or modelling["method"])
     planned = plan_jobs(log, out / CHECKPOINTS, networks=networks, **modelling)
     jobs = planned[: len(set(modelling["models"] or default_models(log)))]
     audited = planned if any(isinstance(job.model, kt.DKVMN) for job in planned) else []
@@ -43,7 +43,7 @@ def fit(
     if (log_likelihood or student_ids or predictive) and not any(isinstance(job.model, kt.BKT) for job in jobs):
         raise DataError("--log-likelihood, --student-ids and --predictive are for the BKT family.")
     files = [f"{job.model.name}.{kind}" for job in jobs for kind in ("nc", "csv")] + ["report.html"] * report
-    protect([data], [out / file for file in [*files, "comparison.nc", "shifts.nc", "reliability.nc"]])
+    protect(data, [out / file for file in [*files, "comparison.nc", "shifts.nc", "reliability.nc"]])
     say(log)
 
     if report:
@@ -76,7 +76,7 @@ def fit(
 
 def compare(
     *,
-    data: Path | None,
+    data: Sequence[Path],
     reading: Mapping[str, Any],
     only_skill: list[str] | None,
     out: Path,
@@ -92,7 +92,7 @@ def compare(
         modelling["method"] = modelling["method"] or "em"
     jobs = plan_jobs(log, out / CHECKPOINTS, **modelling)
     files = ["comparison.nc", "comparison.csv", *["folds.csv", "held-out.csv"] * export]
-    protect([data, None if isinstance(split, int) else Path(folds)], [out / file for file in files])
+    protect([*data, None if isinstance(split, int) else Path(folds)], [out / file for file in files])
     say(log)
     with staged(out) as scratch:
         result = kt.compare(log, jobs, folds=split, protocol=protocol, seed=seed, progress=not quiet)
@@ -106,7 +106,7 @@ def compare(
 
 def shifts(
     *,
-    data: Path | None,
+    data: Sequence[Path],
     reading: Mapping[str, Any],
     only_skill: list[str] | None,
     out: Path,
@@ -115,7 +115,7 @@ def shifts(
     **options: Any,
 ) -> None:
     say, log = _printer(quiet), read_data(data, reading, only_skill)
-    protect([data], [out / "shifts.nc", out / "shifts.csv"])
+    protect(data, [out / "shifts.nc", out / "shifts.csv"])
     say(log)
     with staged(out) as scratch:
         result = kt.shifts(log, progress=not quiet, **options, **settings)
@@ -139,8 +139,6 @@ def audit(
     from knowtrace.analysis.report import files_beside, write_page
 
     saved, logs = ([path for path in sources if (path.suffix == ".nc") == is_fit] for is_fit in (True, False))
-    if logs[1:]:
-        raise DataError(f"An audit takes one log, not {listing(logs)}. Name that of the held-out students with --test.")
     if "held_out" in analysis and (test or saved):
         raise DataError("--held-out splits one log for training. It does not apply with --test or with saved fits.")
     if saved and any(modelling.values()):
@@ -150,8 +148,8 @@ def audit(
     stems = {path.stem for path in saved}
     fits = {path.stem if len(stems) == len(saved) else str(path): load_fit(path) for path in saved}
     extra = [*columns_of(modelling), *(name for own in fits.values() for name in getattr(own.model, "columns", ()))]
-    say, log = _printer(quiet), read_data(next(iter(logs), test if saved else None), reading, only_skill, extra)
-    others = read_data(test, reading, only_skill, extra) if test and (logs or not saved) else None
+    say, log = _printer(quiet), read_data(logs or ([test] if test and saved else []), reading, only_skill, extra)
+    others = read_data([test], reading, only_skill, extra) if test and (logs or not saved) else None
     say(log)
     analysis |= {"seed": seed, "progress": not quiet}
     jobs = [] if saved else plan_jobs(log, out / CHECKPOINTS, networks=not modelling["models"], **modelling)
@@ -172,8 +170,8 @@ def log_to_report(sources: Sequence[Path]) -> list[str] | None:
     """The arguments of `fit` where `report` has a log to fit, or nothing at all. None where it has saved results."""
     if not sources:
         return None if any(Path("results").glob("*.nc")) else []
-    is_log = len(sources) == 1 and sources[0].is_file() and sources[0].suffix != ".nc"
-    return ["--", str(sources[0])] if is_log else None
+    is_log = all(source.is_file() and source.suffix != ".nc" for source in sources)
+    return ["--", *map(str, sources)] if is_log else None
 
 
 def report(*, sources: Sequence[Path], out: Path | None) -> None:
@@ -192,14 +190,14 @@ def report(*, sources: Sequence[Path], out: Path | None) -> None:
 def predict(
     *,
     saved: Path,
-    data: Path | None,
+    data: Sequence[Path],
     reading: Mapping[str, Any],
     only_skill: list[str] | None,
     out: Path,
     trace: bool,
     quiet: bool,
 ) -> None:
-    protect([saved, data], [out])
+    protect([saved, *data], [out])
     fitted = load_fit(saved)
     log = read_data(data, reading, only_skill, getattr(fitted.model, "columns", ()))
     say = _printer(quiet)
@@ -215,6 +213,14 @@ def predict(
     if fallbacks := predictions["fallback"].sum():
         say(f"{fallbacks:,} predictions use population values, for what the fit never saw. See column fallback.")
     say(f"Wrote {out.absolute()}")
+
+
+def inspect(*, data: Sequence[Path], reading: Mapping[str, Any], only_skill: list[str] | None) -> None:
+    print(kt.inspect(read_data(data, reading, only_skill)))
+
+
+def download(**options: Any) -> None:
+    print(*kt.download(**options).values(), sep="\n")
 
 
 def simulate(

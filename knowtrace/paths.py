@@ -1,6 +1,6 @@
 """The files that a command reads, and those that it must not write over."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ CHECKPOINTS = ".knowtrace-checkpoints"
 
 
 def read_data(
-    data: Path | None, reading: Mapping[str, Any], only_skill: list[str] | None, extra: Iterable[str] = ()
+    data: Sequence[Path], reading: Mapping[str, Any], only_skill: list[str] | None, extra: Iterable[str] = ()
 ) -> kt.Log:
-    if data is None and reading:
+    if not data and reading:
         raise DataError(f"--{next(iter(reading)).replace('_', '-')} describes a file, but none was given.")
-    log = kt.example_log() if data is None else kt.read_log(data, extra=extra, **reading)
+    log = kt.read_log(data, extra=extra, **reading) if data else kt.example_log()
     return log.select(skills=only_skill) if only_skill else log
 
 

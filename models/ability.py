@@ -11,11 +11,11 @@ import numpy as np
 from knowtrace.datasets.log import Log, codes
 from knowtrace.models.compilation import Floats, Ints, compiled, inlined
 
-MEASURES = ("ability", "form")
-#: What each measure keeps of its past at every answer: all of it, and about the last ten answers.
-_KEPT = np.array([1.0, 0.9])
+MEASURES = ("ability", "form", "last answer")
+#: What each measure keeps of its past at every answer.
+_KEPT = np.array([1.0, 0.9, 0.0])
 #: Each mean starts from so many unsurprising answers, and each item's usual score from so many of its skill's.
-_PRIOR_ANSWERS = 4.0
+_PRIOR_ANSWERS = 12.0
 
 
 @inlined
@@ -31,9 +31,9 @@ def add_answer(sums: Floats, surprise: float) -> None:
         sums[measure, 1] = _KEPT[measure] * sums[measure, 1] + 1
 
 
-def usual(right: Any, answers: Any, around: Any) -> Any:
-    """A share of right answers, shrunk towards that of a wider group."""
-    return (right + _PRIOR_ANSWERS * around) / (answers + _PRIOR_ANSWERS)
+def usual(counts: Floats, around: Any) -> Any:
+    """The share right, from counts of right and of all answers, shrunk towards that of a wider group."""
+    return (counts[0] + _PRIOR_ANSWERS * around) / (counts[1] + _PRIOR_ANSWERS)
 
 
 def running_sums(log: Log, expected: Floats) -> Floats:

@@ -62,7 +62,8 @@ class LevelTerm(NamedTuple):
 
     @property
     def weights(self) -> Floats:
-        return np.eye(5)[SLIP] - np.eye(5)[GUESS] if self.rate == "difficulty" else np.eye(5)[RATES.index(self.rate)]
+        shares = {"slip": 1, "guess": -1} if self.rate == "difficulty" else {self.rate: 1}
+        return np.array([shares.get(rate, 0) for rate in RATES], float)
 
 
 class Slope(NamedTuple):
@@ -253,7 +254,7 @@ class BKT:
             if self.fixed or self.bounds:
                 from scipy import special
 
-                quantiles = rng.uniform(*special.betainc(alpha, beta, [lower, upper]), shape)
+                quantiles = rng.uniform(special.betainc(alpha, beta, lower), special.betainc(alpha, beta, upper), shape)
                 values = special.betaincinv(alpha, beta, quantiles).clip(lower, upper)
             else:
                 values = rng.beta(alpha, beta, shape)

@@ -45,17 +45,17 @@ def effects_of(classes: Classes) -> Effects:
     table, terms = class_table(model, classes.skill, classes.condition), skill_terms(model)
     right, answers = np.bincount(classes.index, skills.correct, len(classes)), classes.count()
     totals = np.array([np.bincount(classes.skill, own) for own in (right, answers)])
-    overall = usual(*totals.sum(axis=1), 0.5)
-    of_skill = np.append(usual(*totals, overall), overall)
+    overall = usual(totals.sum(axis=1), 0.5)
+    of_skill = np.append(usual(totals, overall), overall)
     # An answer must not count towards the usual score that it is measured against, as a new student's would not.
-    expected, parts = usual(*(totals[:, classes.skill] - [right, answers]), overall), []
+    expected, parts = usual((totals[:, classes.skill] - [right, answers]), overall), []
     for term in model.level_terms:
         (by,), (code, names) = term.columns, classes.named(term.columns)
         table[f"by {by.label}"] = code
         cell, cells = pd.factorize(classes.skill.astype(np.int64) * len(names) + code, sort=True)
         skill, counts = cells // len(names), np.array([np.bincount(cell, own) for own in (right, answers)])
         if term.rate == "difficulty":
-            expected = usual(*(counts[:, cell] - [right, answers]), of_skill[classes.skill])
+            expected = usual((counts[:, cell] - [right, answers]), of_skill[classes.skill])
         terms.append(
             Term(
                 "slip" if term.rate == "difficulty" else term.rate,
@@ -70,7 +70,7 @@ def effects_of(classes: Classes) -> Effects:
         )
         evidence = np.bincount(cell, classes.occasions(term.rate)).astype(np.int64)
         columns = {"skill": skill, "parameter": term.rate, "level": names[cells % len(names)], "evidence": evidence}
-        parts.append(pd.DataFrame({**columns, "usual": usual(*counts, of_skill[skill])}))
+        parts.append(pd.DataFrame({**columns, "usual": usual(counts, of_skill[skill])}))
     if (repeats := pd.Index([term.label for term in terms])).has_duplicates:
         raise DataError(
             f"The model has two effects called {listing(repeats[repeats.duplicated()])}. Rename the column."

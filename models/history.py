@@ -59,6 +59,18 @@ def comparable_skills(log: Log) -> list[str]:
     return [log.skills[skill] for skill in np.intersect1d(repeats, changes)]
 
 
+def obstacle(log: Log) -> str | None:
+    """Why the shifts of this log cannot be estimated, if they cannot."""
+    if not comparable_skills(log):
+        return "No skill can show a shift. That takes a template that repeats, and another that follows it."
+    if (counts := template_counts(log)).max() > MOST_TEMPLATES:
+        return (
+            f"Skill {log.skills[counts.argmax()]!r} has {counts.max():,} templates, and the limit is {MOST_TEMPLATES}. "
+            "Check that the template column does not hold problem ids, or select the other skills."
+        )
+    return None
+
+
 def shuffle_templates(log: Log, seed: int) -> Log:
     """The placebo: the same answers, with each student's templates in a skill put in a random order."""
     rows, bounds = sequence_order(log.frame)

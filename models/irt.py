@@ -71,5 +71,5 @@ class BKTIRT(BKT):
 
     @cached_property
     def slopes(self) -> tuple[Slope, ...]:
-        rates = ("initial", "learn", "guess", "slip")
-        return (*super().slopes, *(Slope(rate, measure) for measure in MEASURES for rate in rates))
+        lasting = (Slope(rate, measure) for measure in MEASURES[:-1] for rate in ("initial", "learn", "guess", "slip"))
+        return (*super().slopes, *lasting, Slope("guess", MEASURES[-1]), Slope("slip", MEASURES[-1]))

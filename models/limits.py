@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from knowtrace.datasets.errors import DataError
-from knowtrace.datasets.values import as_labels
+from knowtrace.datasets.labels import as_labels
 
 
 def read_fixed(name: str, given: Any) -> float | dict[str, float]:

@@ -148,7 +148,7 @@ class Design:
     def _keys(self, classes: pd.DataFrame, position: int) -> Ints:
         skill, level = (classes[name].to_numpy(np.int64) for name in ("skill", self.varying[position].by))
         # A blank template is -1.
-        return (skill * len(self.varying) + position) * _LEVELS + level + 1
+        return np.asarray((skill * len(self.varying) + position) * _LEVELS + level + 1)
 
 
 def as_rates(shares: Any, lower: Any, upper: Any) -> Any:

@@ -110,9 +110,8 @@ class Problems:
             np.where(self.fixed[..., None], self.limits.clip(_TINY, 1 - _TINY), self.limits), -1, 0
         )
         rivals = rivals if rivals.shape[-1] > 1 else rivals[..., 0]
-        return Space(
-            lower, upper, (self.rate == GUESS) * 1.0, rivals, *np.moveaxis(self.shapes, -1, 0), self.fixed * 1.0
-        )
+        alpha, beta = np.moveaxis(self.shapes, -1, 0)
+        return Space(lower, upper, (self.rate == GUESS) * 1.0, rivals, alpha, beta, self.fixed * 1.0)
 
     def space(self, k: int) -> Space:
         return Space(*(own[k] for own in self.spaces))
@@ -143,7 +142,7 @@ def level_problems(classes: Classes) -> tuple[pd.DataFrame, list[Problems]]:
     skills, model = classes.skills, classes.skills.model
     columns: dict[str, tuple[By, ...]] = {term.rate: term.columns for term in model.level_terms}
     common, _ = classes.named([by for by in columns.get("guess", ()) if by in columns.get("slip", ())])
-    parts, keys, size = [], np.full((len(classes), 5), -1), len(model.parameters)
+    parts, keys, size = list[pd.DataFrame](), np.full((len(classes), 5), -1), len(model.parameters)
     for r in np.flatnonzero(model.slots[0] >= 0):
         (level, names), occasions = classes.named(columns.get(RATES[r], ())), classes.occasions(RATES[r])
         owner, used = (

@@ -84,7 +84,7 @@ def logits_of(rates: Floats, limits: Floats) -> Floats:
     lower, upper = limits[..., :1], np.broadcast_to(limits[..., 1:], rates.shape).copy()
     upper[..., GUESS, :] = least(upper[..., GUESS, :], 1 - rates[..., SLIP, :])
     shares = ((rates - lower) / (upper - lower).clip(_NEVER)).clip(_NEVER, 1 - _NEVER)
-    return np.log(shares) - np.log1p(-shares)
+    return np.asarray(np.log(shares) - np.log1p(-shares))
 
 
 @dataclass(frozen=True, eq=False)

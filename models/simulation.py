@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from knowtrace.datasets import limits
 from knowtrace.datasets.errors import DataError, require_count, require_known
 from knowtrace.datasets.log import Log
 from knowtrace.datasets.reading import read_log
@@ -23,6 +24,7 @@ PAPER_MEANS = {
     "slip[different]": 0.2941,
     "slip[same]": 0.1514,
 }
+_MOST_SKILLS, _MOST_TEMPLATES = 100_000, 1000
 
 
 def typical_parameters(
@@ -34,7 +36,7 @@ def typical_parameters(
     or for both conditions (`"guess"`).
     """
     skills = 6 if skills is None else skills
-    require_count("skills", skills)
+    require_count("skills", skills, most=_MOST_SKILLS)
     require_count("seed", seed, least=0)
     fixed = fixed or {}
     model = BKTST(forgetting="forget" in fixed)
@@ -76,7 +78,7 @@ def simulate(
     40
     """
     require_count("students", students)
-    require_count("templates", templates, least=0)
+    require_count("templates", templates, least=0, most=_MOST_TEMPLATES)
     require_count("max_attempts", max_attempts)
     require_count("seed", seed, least=0)
     if stop_after is not None:
@@ -89,6 +91,7 @@ def simulate(
     model = (BKT if plain else BKTST)(**options_in(parameters))
     names, values = read_parameters(model, parameters)
 
+    limits.require_rows(students * len(names) * min(max_attempts, stop_after or max_attempts), "That simulation")
     rng = np.random.default_rng(seed)
     student, skill = np.indices((students, len(names))).reshape(2, -1)
     template = np.full(len(skill), -1)

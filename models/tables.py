@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from knowtrace.datasets.errors import DataError, listing, require_known
-from knowtrace.datasets.values import as_labels
+from knowtrace.datasets.labels import as_labels
 from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Floats
 

@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.labels import as_labels
 from knowtrace.datasets.log import Log, codes
-from knowtrace.datasets.values import as_labels
 from knowtrace.models.compilation import Floats, Ints
 
 States = NDArray[Any]

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from knowtrace.datasets.errors import DataError, listing, require_known
+from knowtrace.datasets.labels import as_ids
 from knowtrace.datasets.log import Log
-from knowtrace.datasets.values import as_labels, as_numbers
+from knowtrace.datasets.values import as_numbers
 from knowtrace.models.compilation import Bools, Floats, Ints
 
 #: The pair of a sequence's first attempt.
@@ -35,7 +36,7 @@ class By:
 
     def levels(self, log: Log, rows: Ints, first: Bools) -> "pd.Categorical[str]":
         """For rows in the order of their sequences, which begin where `first`."""
-        labels = as_labels(column_of(log, self.column))[rows]
+        labels = as_ids(column_of(log, self.column))[rows]
         names, code = labels.categories.append(pd.Index([""], dtype="str")), labels.codes.astype(np.int64)
         code[code < 0] = len(names) - 1
         if not self.pair:
@@ -67,7 +68,7 @@ class Covariate:
 
     def values(self, log: Log, rows: Ints, first: Bools) -> Floats:
         """For rows in the order of their sequences. NaN where the next attempt is needed, and there is none."""
-        numbers = as_numbers(column_of(log, self.column))[rows]
+        numbers = as_numbers(column_of(log, self.column), log.formats)[rows]
         return (
             numbers
             if self.use == "value"

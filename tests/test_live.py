@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from oracles import log_of, practice_table, table_of
 
 import knowtrace as kt
-from knowtrace.datasets.values import as_label, as_labels
+from knowtrace.datasets.labels import as_label, as_labels
 
 RATES = {"initial": 0.4, "learn": 0.2, "guess": 0.2, "slip": 0.1}
 MODELS = [

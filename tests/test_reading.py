@@ -1,4 +1,5 @@
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -87,11 +88,11 @@ def test_partial_credit_needs_a_pass_mark(read):
         (PLAIN, {}, "no answers"),
         ("", {}, "is empty"),
         (PLAIN + "s,a,1,1\n", {}, "same columns in every row"),
-        ((PLAIN + "s,é,1\n").encode("cp1252"), {}, "encoding="),
-        ("student,skill,correct,order\ns,a,1,01/02/2024\n", {}, "year first"),
+        ((PLAIN + "s,é,1\n").encode("cp1252"), {"encoding": "utf-8"}, "encoding="),
+        ((PLAIN + "s,分数の計算,1\n").encode("shift-jis"), {}, "encoding="),
         (ASSISTMENTS + "1,u,p,1,1,a,t\n1,u,p,1,0,b,t\n", {}, "both right and wrong"),
         ("user_id,order_id,skill,correct\nu,1,a,1\nu,1,a,1\n", {}, "response='order_id'"),
-        ("3\n1,2,3\n1,0\n", {}, "announces 3 answers, but 2 answers follow"),
+        ("3\n1,2,3\n1,0\n", {}, "announces 3 answers, but its list of correct has 2"),
     ],
 )
 def test_bad_files_name_their_fault(read, content, options, message):
@@ -107,6 +108,7 @@ def test_bad_files_name_their_fault(read, content, options, message):
         ("log.csv", lambda text: text.replace(PLAIN, " Student ,SKILL,Correct\n").encode()),
         ("log.csv", lambda text: text.replace(",1\n", ",TRUE\n").replace(",0\n", ",FALSE\n\n").encode()),
         ("log.csv", lambda text: text.replace("t,é", "t,e\u0301\xa0").replace("s,b", "   \ns,b").encode()),
+        ("log.csv", lambda text: text.encode("cp1252")),
         ("log.csv.gz", lambda text: gzip.compress(text.encode())),
     ],
 )
@@ -124,7 +126,9 @@ def test_three_line_format(read):
     ]
 
 
-names = st.text("ab0 ,\"'\n=é", min_size=1, max_size=4).filter(lambda name: name == name.strip())
+names = st.text("ab0 ,\"'\n=é", min_size=1, max_size=4).filter(
+    lambda name: name == name.strip() and not re.fullmatch("0+,0+", name)
+)
 
 
 @given(st.lists(st.tuples(names, names, st.integers(0, 1), names), min_size=1, max_size=20), st.randoms())
@@ -136,3 +140,8 @@ def test_a_shuffled_file_gives_the_frames_log(tmp_path_factory, rows, random):
     assert kt.read_log(path).digest() == log.digest() == kt.read_log(log.frame).digest()
     assert log.frame[["student", "skill", "correct", "template"]].to_numpy().tolist() == list(map(list, rows))
     pd.testing.assert_frame_equal(table, before)
+
+
+def test_ids_that_look_alike_stay_apart_with_a_note(read):
+    log = read(PLAIN + "s,add,1\ns,ADD,0\ns,sub,1\n")
+    assert (log.skills, "such as 'ADD', 'add'" in repr(log)) == (["ADD", "add", "sub"], True)

@@ -27,6 +27,35 @@ def test_scaffolding_is_counted(real_data):
     assert log.frame.index.nunique() + sum(log.dropped.values()) == 1887
 
 
+@pytest.mark.parametrize(
+    ("name", "layout", "responses", "dropped"),
+    [
+        ("datashop/student-step.txt", "DataShop student-step", 951, {}),
+        ("datashop/transactions.txt", "DataShop transactions", 1012, {"not a step's first attempt": 861}),
+        ("datashop/cognitive-tutor.csv", "KDD Cup 2010", 14_701, {"blank skill": 3519}),
+        ("pykt/assist2015-300-students.csv", "pyKT", 10_788, {}),
+        ("item-level/assist2009-test.tsv.gz", "a plain table", 58_266, {}),
+    ],
+)
+def test_other_layouts_need_no_options_and_show_no_leak(real_data, name, layout, responses, dropped):
+    log = kt.read_log(real_data / name)
+    assert (log.layout, log.counts["responses"], log.dropped, kt.inspect(log).warnings) == (
+        layout,
+        responses,
+        dropped,
+        (),
+    )
+
+
+def test_a_file_without_answers_is_refused(real_data):
+    with pytest.raises(kt.DataError, match="no answers"):
+        kt.read_log(real_data / "datashop/kdd-unlabelled.csv.gz")
+
+
+def test_inspect_finds_the_unmarked_repeats(assist2009):
+    assert kt.inspect(assist2009[0]).warnings[0].startswith("14.")
+
+
 def test_em_reaches_the_best_known_likelihood(assist2009):
     fit = kt.fit(assist2009[0], method="em")
     assert fit.diagnostics["log_likelihood"].sum() >= -127_360

@@ -134,7 +134,6 @@ def test_the_command_audits_saved_fits(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("audit a.csv b.csv", "one log"),
         ("audit a.nc --model bkt", "as they are"),
         ("audit a.nc --held-out 0.2", "does not apply"),
         ("audit --held-out 1", "between 0 and 1"),
