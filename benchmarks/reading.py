@@ -1,4 +1,4 @@
-"""The time and memory of `read_log` as the rows grow tenfold, each size in a fresh process.
+"""The time and memory of `read_log` as the rows grow tenfold, as medians of three fresh processes.
 
 Usage: reading.py [LARGEST]
 Students' rows are interleaved, as a server logs them, and have an order id, an item and a template.
@@ -26,24 +26,22 @@ def write_log(rows: int, path: Path) -> None:
     pyarrow.csv.write_csv(pa.table(columns), path)
 
 
-def measure(path: Path, rounds: int) -> dict[str, float]:
+def measure(path: Path) -> dict[str, float]:
     kt.example_log()
-    seconds = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        kt.read_log(path)
-        seconds.append(time.perf_counter() - start)
+    start = time.perf_counter()
+    kt.read_log(path)
+    seconds = time.perf_counter() - start
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    return {"seconds": np.median(seconds), "gigabytes": peak / 1e6}
+    return {"seconds": seconds, "gigabytes": peak / 1e6}
 
 
 def main(largest: str = "20000000") -> None:
     found = {}
     with TemporaryDirectory() as scratch:
-        for rows, rounds in zip((int(largest) // 100, int(largest) // 10, int(largest)), (5, 3, 1), strict=True):
+        for rows in (int(largest) // 100, int(largest) // 10, int(largest)):
             write_log(rows, path := Path(scratch, "log.csv"))
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                found[rows] = pool.apply(measure, (path, rounds))
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+                found[rows] = pd.DataFrame(pool.map(measure, [path] * 3, chunksize=1)).median()
     table = pd.DataFrame(found).T
     print(table.assign(growth=table["seconds"] / table["seconds"].shift()).round(2))
 

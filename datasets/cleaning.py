@@ -13,6 +13,7 @@ from knowtrace.datasets.columns import Columns
 from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.labels import EXPONENT, as_ids, as_labels, lookalikes, whole_number
 from knowtrace.datasets.log import LABELS, codes, complete, describe_counts
+from knowtrace.datasets.ordering import first_equal, sorted_by
 from knowtrace.datasets.values import Formats, Place, as_answers, as_times, equals, holds_dates
 
 
@@ -46,21 +47,21 @@ def clean(
     for role in ("student", "skill"):
         if alike := lookalikes(rows[role].cat.categories):
             notes.append(f"Some {role}s are spelt nearly alike, such as {listing(alike, 3)}. They count as different.")
-    identity = _identity(rows, columns, place)
-    rows["response"] = rows.groupby(identity, sort=False, dropna=False).ngroup() if identity else rows.index
-    if identity:
+    identity, places = _identity(rows, columns, place), np.arange(len(rows))
+    rows["response"] = first_equal(*_keys(rows, *identity)) if identity else places
+    if shared := (rows["response"] != places).any():
         _refuse_conflicts(rows, place)
     rows = _split_skills(_in_time_order(rows), columns.collapsed_skills)
-    if identity:
-        repeats = rows.duplicated(["response", "skill"]).to_numpy()
-        if lost := rows.index.nunique() - rows.index[~repeats].nunique():
-            dropped["duplicate"] = lost
-        rows = rows[~repeats]
+    if shared:
+        kept = rows[first_equal(*_keys(rows, "response", "skill")) == np.arange(len(rows))]
+        if lost := np.count_nonzero(np.bincount(rows.index)) - np.count_nonzero(np.bincount(kept.index)):
+            dropped["duplicate"] = int(lost)
+        rows = kept
     rows["response"] = _renumbered(rows["response"].to_numpy())
     extra = {name: column.array.take(rows.index) for name, column in given.extra.items()}
     rows.index = cells["student"].index[rows.index]
-    kept = [name for name in ("student", "skill", "correct", "response", "item", "template") if name in rows]
-    return complete(rows[kept].assign(**extra)), dropped, {role: str(own.name) for role, own in cells.items()}, notes
+    rows = rows.filter(["student", "skill", "correct", "response", "item", "template"])
+    return complete(rows.assign(**extra)), dropped, {role: str(own.name) for role, own in cells.items()}, notes
 
 
 def _usable_rows(
@@ -123,12 +124,11 @@ def _identity(rows: pd.DataFrame, columns: Columns, place: Place) -> list[str]:
         return ["student", "order", "item"]
     if (
         columns.order_is_id
-        and not pd.Index(rows["order"]).is_unique
-        and (repeats := rows.duplicated(["student", "order", "skill"])).any()
+        and (repeats := first_equal(*_keys(rows, "student", "order", "skill")) != np.arange(len(rows))).any()
     ):
         name = columns.names["order"]
         raise DataError(
-            f"The student, skill and {name} of {place(int(repeats.index[repeats][0]))} repeat an earlier row's, and no "
+            f"The student, skill and {name} of {place(int(rows.index[repeats][0]))} repeat an earlier row's, and no "
             f"problem column says whether they are one answer. Give response={name!r} (--response) to drop "
             f"such rows as duplicates, or order={name!r} (--order) to keep them all."
         )
@@ -136,8 +136,7 @@ def _identity(rows: pd.DataFrame, columns: Columns, place: Place) -> list[str]:
 
 
 def _refuse_conflicts(rows: pd.DataFrame, place: Place) -> None:
-    response, correct = rows["response"].to_numpy(), rows["correct"].to_numpy()
-    first = np.unique(response, return_index=True)[1][response]
+    first, correct = _keys(rows, "response", "correct")
     if (differs := np.flatnonzero(correct != correct[first])).size:
         one, other = (place(int(rows.index[position])) for position in (first[differs[0]], differs[0]))
         raise DataError(
@@ -146,19 +145,24 @@ def _refuse_conflicts(rows: pd.DataFrame, place: Place) -> None:
         )
 
 
+def _keys(rows: pd.DataFrame, *names: str) -> list[NDArray[Any]]:
+    return [
+        codes(rows, name) if rows[name].dtype == "category" else rows[name].to_numpy() for name in names if name in rows
+    ]
+
+
 def _renumbered(response: NDArray[np.intp]) -> NDArray[np.intp]:
-    """From 0, in order of appearance. Most logs have them ascending, and then need no hashing."""
-    steps = np.diff(response, prepend=response[0])
-    return np.cumsum(steps > 0) if (steps >= 0).all() else pd.factorize(response)[0]
+    """From 0, in order of appearance."""
+    first = first_equal(response)
+    return np.asarray((np.cumsum(first == np.arange(len(first))) - 1)[first])
 
 
 def _in_time_order(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows as they stand if each student's are in order; otherwise sorted by student and time."""
-    student = codes(rows, "student")
-    keys = [rows[name].to_numpy() for name in ("response", "order") if name in rows]
+    student, *keys = _keys(rows, "student", "order", "response")
     if all((key[1:] >= key[:-1]).all() for key in keys):
         return rows
-    order = np.lexsort((*keys, student))
+    order = sorted_by(student, *keys)
     in_place = (np.diff(order) > 0) | (np.diff(student[order]) != 0)
     return rows if in_place.all() else rows.iloc[order]
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.labels import as_labels
+from knowtrace.datasets.ordering import sorted_by
 from knowtrace.datasets.values import Formats
 
 LABELS = ("student", "skill", "template", "item")
@@ -144,7 +145,7 @@ def first_rows(frame: pd.DataFrame) -> NDArray[np.intp]:
 def sequence_order(frame: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Row positions by skill, student and time, and the bounds of each (skill, student) run in them."""
     student, skill = codes(frame, "student"), codes(frame, "skill")
-    order = np.lexsort((student, skill))
+    order = sorted_by(skill, student)
     changes = np.flatnonzero(np.diff(student[order]) | np.diff(skill[order])) + 1
     return order, np.concatenate([[0], changes, [len(order)]])
 

@@ -31,7 +31,7 @@ def add_answer(sums: Floats, surprise: float) -> None:
         sums[measure, 1] = _KEPT[measure] * sums[measure, 1] + 1
 
 
-def usual(counts: Floats, around: Any) -> Any:
+def usual(counts: Any, around: Any) -> Any:
     """The share right, from counts of right and of all answers, shrunk towards that of a wider group."""
     return (counts[0] + _PRIOR_ANSWERS * around) / (counts[1] + _PRIOR_ANSWERS)
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import knowtrace as kt
+from knowtrace.datasets.ordering import first_equal, sorted_by
 
 PLAIN = "student,skill,correct\n"
 ASSISTMENTS = "order_id,user_id,problem_id,original,correct,skill_id,template_id\n"
@@ -145,3 +146,12 @@ def test_a_shuffled_file_gives_the_frames_log(tmp_path_factory, rows, random):
 def test_ids_that_look_alike_stay_apart_with_a_note(read):
     log = read(PLAIN + "s,add,1\ns,ADD,0\ns,sub,1\n")
     assert (log.skills, "such as 'ADD', 'add'" in repr(log)) == (["ADD", "add", "sub"], True)
+
+
+@given(st.integers(0, 2**32), st.lists(st.sampled_from([1, 3, 2**20, 2**40, 2**62, 0.5]), min_size=1, max_size=4))
+def test_rows_sort_and_match_as_numpy_and_pandas_say(seed, scales):
+    rng = np.random.default_rng(seed)
+    keys = [(rng.integers(-1, 2, 30) * scale).astype(np.int8 if scale in (1, 3) else type(scale)) for scale in scales]
+    keys = [np.sort(key) if rng.random() < 0.3 else key for key in keys]
+    np.testing.assert_array_equal(sorted_by(*keys), np.lexsort(keys[::-1]))
+    np.testing.assert_array_equal(first_equal(*keys), pd.Series(range(30)).groupby(keys).transform("first"))
