@@ -43,6 +43,7 @@ def plot_mastery(fit: Fit, log: Log, student: object, skills: Iterable[str] | No
                 markersize=size,
                 label=f"after a {label} answer",
                 clip_on=False,
+                in_layout=False,
             )
     plots.legend(figure, each[0])
     return figure

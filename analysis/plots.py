@@ -117,7 +117,9 @@ def whiskers(
         places, rows["lower"], rows["upper"], color=colour, linewidth=1.2 * weight
     )
     points = (places, rows["mean"]) if upright else (rows["mean"], places)
-    axes.plot(*points, marker, color=colour, markersize=3.5 * np.sqrt(weight), label=label, clip_on=False)
+    axes.plot(
+        *points, marker, color=colour, markersize=3.5 * np.sqrt(weight), label=label, clip_on=False, in_layout=False
+    )
 
 
 def name_rows(each: Sequence[Axes], names: Iterable[str] | None, count: int) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from knowtrace.datasets import limits
 from knowtrace.datasets.columns import Columns
-from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.labels import EXPONENT, as_ids, as_labels, lookalikes, whole_number
 from knowtrace.datasets.log import LABELS, codes, complete, describe_counts
 from knowtrace.datasets.ordering import first_equal, sorted_by
@@ -45,8 +45,11 @@ def clean(
         cells.pop("original", None)
     rows, dropped, notes = _usable_rows(cells, columns, place, pass_mark, formats)
     for role in ("student", "skill"):
-        if alike := lookalikes(rows[role].cat.categories):
-            notes.append(f"Some {role}s are spelt nearly alike, such as {listing(alike, 3)}. They count as different.")
+        # Notes are saved with results, so they name rows, and never students.
+        found = [rows.index[codes(rows, role) == own] for own in lookalikes(rows[role].cat.categories)]
+        if found and all(map(len, found)):
+            where = " and ".join(place(int(own[0])) for own in found)
+            notes.append(f"Some {role}s are spelt nearly alike, and count as different, as in {where}.")
     identity, places = _identity(rows, columns, place), np.arange(len(rows))
     rows["response"] = first_equal(*_keys(rows, *identity)) if identity else places
     if shared := (rows["response"] != places).any():

@@ -83,9 +83,9 @@ def whole_number(text: str, column: object) -> str:
     return f"{number.normalize():f}"
 
 
-def lookalikes(names: "pd.Index[str]") -> list[str]:
-    """The first few ids that differ only in letter case, letter width or a final full stop."""
-    names = names[~names.str.isdecimal()]
-    folded = names.str.normalize("NFKC").str.lower().str.rstrip(".")
+def lookalikes(names: "pd.Index[str]") -> list[int]:
+    """The positions of two ids that differ only in letter case, letter width or a final full stop, if any do."""
+    worded = np.flatnonzero(~names.str.isdecimal())
+    folded = names[worded].str.normalize("NFKC").str.lower().str.rstrip(".")
     repeated = folded[folded.duplicated()]
-    return names[folded == repeated[0]].tolist() if len(repeated) else []
+    return list(worded[folded == repeated[0]][:2]) if len(repeated) else []

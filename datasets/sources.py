@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -153,7 +153,9 @@ def sheets_in(source: Source) -> dict[str, Source]:
             if sheet.sheet_state == "visible":
                 # A sheet's stated size may be wrong.
                 sheet.reset_dimensions()
-                rows = list(tqdm(sheet.iter_rows(values_only=True), f"reading {source.name}", unit=" rows", delay=2))
+                read = tqdm(sheet.iter_rows(values_only=True), f"reading {source.name}", unit=" rows", delay=2)
+                # Formatting alone can stretch a sheet far beyond its values.
+                rows = [own for row in read if (own := list(dropwhile(lambda cell: cell is None, row[::-1]))[::-1])]
                 text, width = io.StringIO(), max(map(len, rows), default=0)
                 limits.require_bytes(len(rows) * width, source.stored, source.name, limits.MOST_WORKBOOK_BYTES)
                 csv.writer(text).writerows((*row, *[None] * (width - len(row))) for row in rows)

@@ -157,6 +157,6 @@ def _bkt_groups(skills: Skills, settings: Any, backend: str, seed: int, label: s
     if not skills.model.pooled:
         return separate_groups(skills, settings, backend, seed, label)
     # Only these need SciPy's optimisers, which take a while to import.
-    from knowtrace.inference.pooled import pooled_groups
+    from knowtrace.inference.pooled_groups import pooled_groups
 
     return pooled_groups(skills, settings, backend, seed, label)

@@ -75,7 +75,7 @@ class Problems:
     def of(cls, skills: Skills) -> "Problems":
         """For a model whose skills all have the same parameters."""
         model, count = skills.model, len(skills)
-        group = [model.conditions.index(p.condition) if p.rate in RATES[GUESS:] else -1 for p in model.parameters]
+        group = _plain_groups(model)
         parent, groups = (np.tile(own, (count, 1)) for own in (np.arange(len(group)), group))
         plans, limits = [plan for plan, _ in skills.plans], model.limits(skills.log.skills)
         return cls(model, np.arange(count), plans, [model.slots] * count, parent, groups, limits, skills.evidence)
@@ -129,6 +129,11 @@ class Problems:
         return np.where(self.fixed[:, None, None], self.limits[:, None, None, :, 0], values)
 
 
+def _plain_groups(model: BKT) -> list[int]:
+    """Each condition's guess and slip are a group."""
+    return [model.conditions.index(p.condition) if p.rate in RATES[GUESS:] else -1 for p in model.parameters]
+
+
 def rates_at(values: Any, slots: Any) -> Any:
     """One skill's parameters to the likelihood's (classes, 5), in NumPy, JAX or PyTensor."""
     return values[slots] * (slots >= 0)
@@ -157,7 +162,7 @@ def level_problems(classes: Classes) -> tuple[pd.DataFrame, list[Problems]]:
             pd.DataFrame({"owner": owner[member], "level": names[level[member]], "group": group, "evidence": evidence})
         )
     lacking = np.setdiff1d(np.arange(len(skills) * size), np.concatenate([own["owner"] for own in parts]))
-    plain = [model.conditions.index(p.condition) if p.rate in RATES[GUESS:] else -1 for p in model.parameters]
+    plain = _plain_groups(model)
     parts.append(pd.DataFrame({"owner": lacking, "level": "", "group": np.array(plain)[lacking % size], "evidence": 0}))
     table = pd.concat(parts, ignore_index=True).sort_values("owner", kind="stable")
     skill, parent = np.divmod(table.pop("owner").to_numpy(), size)

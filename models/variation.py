@@ -9,7 +9,7 @@ import pandas as pd
 
 from knowtrace.datasets.errors import DataError, listing, require_known
 from knowtrace.datasets.labels import as_ids
-from knowtrace.datasets.log import Log
+from knowtrace.datasets.log import LABELS, Log
 from knowtrace.datasets.values import as_numbers
 from knowtrace.models.compilation import Bools, Floats, Ints
 
@@ -119,8 +119,8 @@ def level_name(columns: Sequence[By], labels: Sequence[Any]) -> Any:
 
 def column_of(log: Log, name: str) -> "pd.Series[Any]":
     if name not in log.frame:
+        option = f"{name}= (--{name})" if name in LABELS else f"extra=[{name!r}]"
         raise DataError(
-            f"The model varies by {name!r}, and the log has only {listing(log.frame)}. "
-            f"Keep that column as you read the log: read_log(..., extra=[{name!r}])."
+            f"The model varies by {name!r}, and the log has only {listing(log.frame)}. Read it with {option}."
         )
     return log.frame[name]

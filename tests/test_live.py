@@ -119,12 +119,14 @@ def test_one_id_is_spelt_as_in_a_column(value):
     assert as_label(value) == ("" if pd.isna(label) else label)
 
 
+@pytest.mark.filterwarnings("error:constrained_layout")
 def test_the_plots_draw_the_traces_numbers(small_log, small_posterior):
     student = small_log.students[0]
     rows = small_posterior.trace(small_log).query("skill == 'skill-2'")
     own = rows[rows["student"] == student]
     figure = kt.plot_mastery(small_posterior, small_log, student)
     np.testing.assert_allclose(figure.axes[1].lines[0].get_ydata()[1:], own["mastery_next"])
+    assert kt.plot_mastery(kt.from_parameters("bkt", table_of(RATES)), log_of([[1, 1]]), "0")._repr_svg_()
     assert figure._repr_svg_().startswith("<svg")
     seen, predicted = (
         line.get_ydata()[:3] for line in kt.plot_learning_curves(small_posterior, small_log).axes[1].lines

@@ -145,7 +145,7 @@ def test_a_shuffled_file_gives_the_frames_log(tmp_path_factory, rows, random):
 
 def test_ids_that_look_alike_stay_apart_with_a_note(read):
     log = read(PLAIN + "s,add,1\ns,ADD,0\ns,sub,1\n")
-    assert (log.skills, "such as 'ADD', 'add'" in repr(log)) == (["ADD", "add", "sub"], True)
+    assert (log.skills, "as in data row 2 of log.csv and data row 1" in repr(log)) == (["ADD", "add", "sub"], True)
 
 
 @given(st.integers(0, 2**32), st.lists(st.sampled_from([1, 3, 2**20, 2**40, 2**62, 0.5]), min_size=1, max_size=4))
