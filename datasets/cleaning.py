@@ -50,9 +50,9 @@ def clean(
         if found and all(map(len, found)):
             where = " and ".join(place(int(own[0])) for own in found)
             notes.append(f"Some {role}s are spelt nearly alike, and count as different, as in {where}.")
-    identity, places = _identity(rows, columns, place), np.arange(len(rows))
-    rows["response"] = first_equal(*_keys(rows, *identity)) if identity else places
-    if shared := (rows["response"] != places).any():
+    identity, count = _identity(rows, columns, place), len(rows)
+    rows["response"] = first = first_equal(*_keys(rows, *identity)) if identity else np.arange(count)
+    if shared := (first[1:] <= first[:-1]).any():
         _refuse_conflicts(rows, place)
     rows = _split_skills(_in_time_order(rows), columns.collapsed_skills)
     if shared:
@@ -60,7 +60,8 @@ def clean(
         if lost := np.count_nonzero(np.bincount(rows.index)) - np.count_nonzero(np.bincount(kept.index)):
             dropped["duplicate"] = int(lost)
         rows = kept
-    rows["response"] = _renumbered(rows["response"].to_numpy())
+    if shared or len(rows) != count or not rows.index.is_monotonic_increasing:
+        rows["response"] = _renumbered(rows["response"].to_numpy())
     extra = {name: column.array.take(rows.index) for name, column in given.extra.items()}
     rows.index = cells["student"].index[rows.index]
     rows = rows.filter(["student", "skill", "correct", "response", "item", "template"])

@@ -22,7 +22,6 @@ from knowtrace.datasets.sources import Source, Text, as_text, explained, sheets_
 
 #: The header may come after so many rows of titles.
 _MOST_TITLES = 50
-_BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -150,8 +149,9 @@ def _delimited(text: Text, header: Row, rows: list[Row], columns: Columns) -> pd
     if first and not "".join([*first[width:], *header.cells[len(first) :]]).strip():
         width = len(first)
     quoted = columns.layout.quoted or header.delimiter != "\t"
-    if quoted and text.odd_quotes:
+    if quoted and text.quotes % 2:
         _require_closed_quotes(text, header.delimiter)
+    in_header = sum(line.count('"') for line in islice(io.StringIO(text.head, newline=""), header.line))
     repeating = {own[0] for role, own in columns.roles.items() if role not in ("order", "clock", "response")}
     kinds: dict[str, Any] = {
         str(position): pa.dictionary(pa.int32(), pa.string()) if position in repeating else pa.large_string()
@@ -161,12 +161,12 @@ def _delimited(text: Text, header: Row, rows: list[Row], columns: Columns) -> pd
         table = pyarrow.csv.read_csv(
             stream,
             pyarrow.csv.ReadOptions(
-                skip_rows=header.line, column_names=list(map(str, range(width))), block_size=text.longest_line + _BLOCK
+                skip_rows=header.line, column_names=list(map(str, range(width))), block_size=text.block
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=header.delimiter,
                 quote_char='"' if quoted else False,
-                newlines_in_values=quoted,
+                newlines_in_values=quoted and text.quotes > in_header,
                 invalid_row_handler=lambda row: "error" if row.text.strip(f" \t\x1a{header.delimiter}") else "skip",
             ),
             pyarrow.csv.ConvertOptions(include_columns=list(kinds), column_types=kinds),

@@ -19,12 +19,17 @@ def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[A
 
     Ids that are never `shown` need only be told apart, which saves much time where each row has its own.
     """
-    positions, distinct = pd.factorize(column)
-    distinct = distinct.astype(distinct.categories.dtype) if isinstance(distinct, pd.CategoricalIndex) else distinct
+    if isinstance(given := column.array, pd.Categorical):
+        present = np.zeros(len(given.categories) + 1, dtype=bool)
+        present[given.codes] = True
+        given = given if present[:-1].all() else given.remove_unused_categories()
+        positions, distinct = given.codes, given.categories
+    else:
+        positions, distinct = pd.factorize(column)
     if pd.api.types.is_integer_dtype(distinct) and (not shown or not (distinct < 0).any()):
         order = np.argsort(distinct) if shown else np.arange(len(distinct))
         labels = distinct[order].astype("str") if shown else pd.RangeIndex(len(distinct))
-        return pd.Categorical.from_codes(np.append(np.argsort(order), -1)[positions], labels, validate=False)
+        return _recoded(positions, np.argsort(order), labels)
     if not pd.api.types.is_integer_dtype(distinct) and distinct.dtype != "str":
         distinct = pd.Index([_as_text(value) for value in distinct])
     if len(distinct) and (longest := distinct.astype("str").str.len().max()) > limits.LONGEST_ID:
@@ -38,7 +43,13 @@ def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[A
         labels = labels.sort_values()
         padded = labels.str.replace(r"([0-9]+)", "0" * 20 + r"\1", regex=True)
         labels = labels[np.argsort(padded.str.replace(r"0*([0-9]{20})", r"\1", regex=True), kind="stable")]
-    return pd.Categorical.from_codes(np.append(labels.get_indexer(text), -1)[positions], labels, validate=False)
+    return _recoded(positions, labels.get_indexer(text), labels)
+
+
+def _recoded(positions: Any, numbers: Any, labels: "pd.Index[Any]") -> "pd.Categorical[Any]":
+    """Codes stay as narrow as pandas will keep them."""
+    narrow = np.append(numbers, -1).astype(np.min_scalar_type(-len(labels) - 2))
+    return pd.Categorical.from_codes(narrow[positions], labels, validate=False)
 
 
 def as_label(value: object) -> str:
@@ -60,7 +71,7 @@ def as_ids(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[Any]
     """
     labels = as_labels(column, shown)
     names = labels.categories
-    if names.dtype != "str" or not names.str.contains(r"^[0-9]+[.,E]").any():
+    if column.dtype.kind in "iu" or names.dtype != "str" or not names.str.contains(r"^[0-9]+[.,E]").any():
         return labels
     mended = names
     if (long := names.str.fullmatch(EXPONENT)).any():

@@ -5,7 +5,7 @@ import html
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -131,7 +131,7 @@ def describe_counts(counts: Mapping[str, int]) -> str:
 
 def codes(frame: pd.DataFrame, column: str) -> NDArray[np.signedinteger[Any]]:
     """Each row's position among a label column's categories, or -1 for a blank."""
-    return np.asarray(frame[column].cat.codes)
+    return np.asarray(cast("pd.Categorical[str]", frame[column].array).codes)
 
 
 def first_rows(frame: pd.DataFrame) -> NDArray[np.intp]:
@@ -155,7 +155,9 @@ def complete(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.drop(columns="same_template", errors="ignore")
     for name in LABELS:
         if name in frame:
-            used = np.bincount(codes(frame, name).astype(np.intp) + 1, minlength=1)[1:] > 0
+            used = np.zeros(len(frame[name].cat.categories) + 1, dtype=bool)
+            used[codes(frame, name)] = True
+            used = used[:-1]
             if not used.any():
                 del frame[name]
             elif used.sum() < len(frame[name].cat.categories):
@@ -163,7 +165,9 @@ def complete(frame: pd.DataFrame) -> pd.DataFrame:
 
     order, bounds = sequence_order(frame)
     attempt = np.empty(len(frame), dtype=np.int32)
-    attempt[order] = np.arange(1, len(frame) + 1) - np.repeat(bounds[:-1], np.diff(bounds))
+    attempt[order] = np.arange(1, len(frame) + 1, dtype=np.int32) - np.repeat(
+        bounds[:-1].astype(np.int32), np.diff(bounds)
+    )
     frame["attempt"] = attempt
     if "template" in frame:
         template = codes(frame, "template")[order]

@@ -1,4 +1,4 @@
-"""Sorting and matching rows by several columns. On millions of rows, hashing and `lexsort` wait on memory."""
+"""Sorting and matching rows by several columns. On millions of rows, hash tables wait on memory."""
 
 from typing import Any
 
@@ -17,6 +17,9 @@ def sorted_by(*keys: NDArray[Any]) -> NDArray[np.intp]:
     left, count, order = list(keys), len(keys[0]), None
     while left and (left[-1][1:] >= left[-1][:-1]).all():
         left.pop()
+    if left and all(key.itemsize <= 2 for key in left):
+        # NumPy sorts such narrow keys by counting.
+        return np.lexsort(left[::-1])
     while left:
         packed, used = np.arange(count), count.bit_length()
         while left and left[-1].dtype.kind == "i":

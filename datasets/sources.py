@@ -40,13 +40,13 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Text:
-    """`open` gives it as UTF-8, and `head` is how it begins."""
+    """`open` gives it as UTF-8, and `head` is how it begins. A `block` of so many bytes holds any line."""
 
     name: str
     open: Callable[[], Any]
     head: str
-    longest_line: int
-    odd_quotes: bool
+    block: int
+    quotes: int
     notes: tuple[str, ...]
 
 
@@ -125,7 +125,7 @@ def as_text(source: Source, encoding: str | None) -> Text:
             )
     with opener() as stream:
         start = stream.read(_HEAD).decode("utf-8-sig", "replace")
-    return Text(source.name, opener, start, max(longest, _CHUNK), quotes % 2 == 1, notes)
+    return Text(source.name, opener, start, 2 * max(longest, _CHUNK, min(size // 32, 4 * _CHUNK)), quotes, notes)
 
 
 def _encoding(head: bytes, sample: list[bytes]) -> str:

@@ -57,7 +57,8 @@ def opened(path: Path) -> Iterator[tuple[dict[str, xr.Dataset], dict[str, Any]]]
     try:
         _require_whole(path)
         with path.open("rb") as file, xr.open_datatree(file, engine="h5netcdf", phony_dims="sort") as tree:
-            groups = {name: child.to_dataset() for name, child in tree.load().children.items()}
+            # Some versions of DataTree.load leave arrays on disk, where a later save could change them.
+            groups = {name: child.to_dataset().load() for name, child in tree.children.items()}
             yield groups, {name: json.loads(tree.attrs[name]) for name in _RECORDS if name in tree.attrs}
     except DataError:
         raise

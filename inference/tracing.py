@@ -24,15 +24,11 @@ def predictions(applied: Applied, label: str | None) -> pd.DataFrame:
     (p_correct,) = _by_row(applied, lambda bounds: run_filter(*applied.part(bounds))[0].mean(axis=1)[None], label)
     frame = applied.skills.log.frame
     response = frame["response"].to_numpy()
-    tags, rows = np.bincount(response), first_rows(frame)
-    return (
-        frame[["student", "response", "correct"]]
-        .iloc[rows]
-        .assign(
-            p_correct=np.bincount(response, p_correct)[tags > 0] / tags[tags > 0],
-            fallback=np.bincount(response[applied.skills.rows], applied.fallback)[tags > 0] > 0,
-        )
-    )
+    tags = np.bincount(response)
+    fallback, used = np.zeros(len(tags), dtype=bool), tags > 0
+    fallback[response[applied.skills.rows[applied.fallback]]] = True
+    described = frame[["student", "response", "correct"]].iloc[first_rows(frame)]
+    return described.assign(p_correct=np.bincount(response, p_correct)[used] / tags[used], fallback=fallback[used])
 
 
 def mastery(applied: Applied, label: str | None) -> pd.DataFrame:

@@ -9,6 +9,18 @@ import knowtrace as kt
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+#: The stack for these files' unmarked tests. The other files test the libraries' differences, and run on both.
+ONE_STACK = {
+    **dict.fromkeys(["comparison", "covariates", "layouts", "networks", "reliability", "shifts"], "first_stack"),
+    **dict.fromkeys(["audit", "hard_logs", "hostile_files", "layout", "live", "variants"], "second_stack"),
+}
+
+
+def pytest_itemcollected(item):
+    stack = ONE_STACK.get(item.path.stem.removeprefix("test_"))
+    if stack and not any(map(item.get_closest_marker, ("first_stack", "second_stack"))):
+        item.add_marker(stack)
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -125,3 +125,11 @@ def test_a_file_of_format_1_predicts_what_its_release_did(name, expected):
     fit = kt.load(Path(__file__).with_name("saved") / f"format-1-{name}.nc")
     found = fit.predict(kt.simulate(students=30, skills=2, seed=7))["p_correct"]
     np.testing.assert_allclose(found.iloc[[0, 50, -1]], expected, atol=1e-6)
+
+
+def test_a_loaded_fit_no_longer_needs_its_file(small_log, tmp_path):
+    fit = kt.fit(small_log, method="em")
+    fit.save(tmp_path / "fit.nc")
+    loaded = kt.load(tmp_path / "fit.nc")
+    (tmp_path / "fit.nc").unlink()
+    np.testing.assert_array_equal(loaded.diagnostics["log_likelihood"], fit.diagnostics["log_likelihood"])

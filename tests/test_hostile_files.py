@@ -85,7 +85,7 @@ def test_a_fit_file_with_other_contents_is_refused_or_works(saved, small_log, ra
     group = random.choice(sorted(tree.children))
     data = tree[group].to_dataset()
     name, dim = random.choice(sorted(data.variables)), random.choice(sorted(data.dims))
-    tree[group] = random.choice([data.drop_vars(name), data.isel({dim: slice(1, None)}), data.assign({name: 7})])
+    tree[group] = random.choice([data.drop_vars(name), data.isel({dim: slice(1, None)}), data.isel({dim: [0]})])
     tree.to_netcdf(saved.with_name("other.nc"), engine="h5netcdf")
     tree.close()
     try:

@@ -239,8 +239,18 @@ def test_the_command_line_resumes_reports_and_predicts(tmp_path, interrupt, caps
     command = ["fit", "--model", "dkvmn", "--model", "bkt", "--method", "map", "--epochs", "4", "--out", str(tmp_path)]
     assert main(command) == 130
     assert main(command) == 0
-    assert interrupt == [1, 2, 3, 3, 4]
-    written = {"bkt.csv", "bkt.nc", "dkvmn.csv", "dkvmn.nc", "comparison.nc", "report.html", "report-files"}
+    # The audit trains it again, on fewer students.
+    assert interrupt == [1, 2, 3, 3, 4, 1, 2, 3, 4]
+    written = {
+        "reliability.nc",
+        "bkt.csv",
+        "bkt.nc",
+        "dkvmn.csv",
+        "dkvmn.nc",
+        "comparison.nc",
+        "report.html",
+        "report-files",
+    }
     assert {file.name for file in tmp_path.iterdir()} == written
     assert "validation AUC" in (tmp_path / "report.html").read_text("utf-8")
     assert main(["predict", str(tmp_path / "dkvmn.nc"), "--trace", "--out", str(tmp_path / "trace.csv")]) == 0

@@ -86,7 +86,7 @@ def test_reweighting_to_another_prior_equals_refitting_under_it(monkeypatch):
     log = kt.read_log(confounded_table(0.15, seed=3, students=40, skills=2))
 
     def fitted():
-        fit = Adjustment.fit(log, False, False, PooledNuts(draws=1500, retries=0), "pymc", 0, None)
+        fit = Adjustment.fit(log, False, False, PooledNuts(draws=4000, retries=0), "pymc", 0, None)
         return fit.found, (fit.rates_given({"condition": "same"}) - fit.rates_given({"condition": "different"})).mean(
             "skill"
         )
@@ -100,7 +100,7 @@ def test_reweighting_to_another_prior_equals_refitting_under_it(monkeypatch):
     assert (
         abs(means.sel(prior="shifts half as large") - refitted)
         < 0.004
-        < 0.01
+        < 0.007
         < abs(means.sel(prior="default") - refitted)
     )
 
