@@ -17,7 +17,7 @@ from knowtrace.inference.pooled import PooledDraws, fit_pooled
 from knowtrace.inference.settings import Mode, Nuts
 from knowtrace.inference.workers import run_tasks
 from knowtrace.models.bkt import BKT
-from knowtrace.models.compilation import Bools, Floats
+from knowtrace.models.compilation import Floats
 from knowtrace.models.history import SHIFTED, adjusted_design, template_history, with_covariates
 from knowtrace.models.likelihood import GUESS, SLIP, expected_events
 from knowtrace.models.skills import Skills
@@ -31,6 +31,7 @@ _DRAWS_AT_ONCE = 100
 class Adjustment:
     """Pooled BKT-ST, with first attempts apart and an effect for each template. `Adjustment.fit` makes one."""
 
+    skills: Skills
     pooled: Pooled
     found: PooledDraws
 
@@ -46,8 +47,9 @@ class Adjustment:
         label: str | None,
     ) -> "Adjustment":
         design, class_index = adjusted_design(template_history(log), forgetting, detailed)
-        pooled = Pooled(design, Skills.from_log(BKT(), log), class_index)
-        return cls(pooled, fit_pooled(pooled, settings, backend, seed, label))
+        skills = Skills.from_log(BKT(), log)
+        pooled = Pooled.of(design, skills, class_index)
+        return cls(skills, pooled, fit_pooled(pooled, settings, backend, seed, label))
 
     def rates_given(self, history: Mapping[str, Any]) -> xr.DataArray:
         """(chain, draw, skill, quantity): each skill's rates, had its later attempts all had this history.
@@ -63,7 +65,7 @@ class Adjustment:
             guess, slip = np.moveaxis(self.pooled.design.rates(batch, classes)[..., [GUESS, SLIP]], -1, 0)
             means.append(np.stack([own @ average for own in (guess, slip, guess + known * (1 - slip - guess))], -1))
         chains, draws = self.found.coefficients.shape[:2]
-        axes = {"chain": range(chains), "draw": range(draws), "skill": labels(self.pooled.skills.log.skills)}
+        axes = {"chain": range(chains), "draw": range(draws), "skill": labels(self.skills.log.skills)}
         values = np.concatenate(means).reshape(chains, draws, -1, len(QUANTITIES))
         return xr.DataArray(values, {**axes, "quantity": labels(QUANTITIES)}, (*axes, "quantity"))
 
@@ -88,10 +90,10 @@ class Adjustment:
         cell, plan = self._later.groupby(["skill", "template"]).ngroup(), self.pooled.plan
         attempts = self._cells["attempts"].to_numpy()
 
-        def shares(batch: Floats, stop: Bools) -> Floats:
+        def shares(batch: Floats) -> Floats:
             occasions = [
                 expected_events(rates, *plan)[1][:, SLIP].sum(axis=1) for rates in self.pooled.design.rates(batch)
             ]
             return np.array([np.bincount(cell, own[cell.index]) / attempts for own in occasions])
 
-        return run_tasks(shares, self._batches, None)
+        return run_tasks(shares, self._batches)

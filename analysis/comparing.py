@@ -20,11 +20,11 @@ from knowtrace.datasets.folds import assign_folds
 from knowtrace.datasets.log import Log, codes, first_rows, require_log, sequence_order
 from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
-from knowtrace.inference.fitting import fit
 from knowtrace.inference.labelling import INTERVAL, labels
+from knowtrace.inference.parts import Folder, side_by_side, working
 from knowtrace.inference.settings import MOST_DRAWS
-from knowtrace.inference.workers import progress_bar, run_tasks
-from knowtrace.models.compilation import Bools, Floats, Ints
+from knowtrace.inference.workers import run_tasks
+from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.history import template_counts
 
 
@@ -47,6 +47,8 @@ def compare(
     resamples: int = 1000,
     seed: int = 0,
     progress: bool = True,
+    client: Any = None,
+    checkpoint: Folder | None = None,
     **settings: Any,
 ) -> Comparison:
     """Predict each student from fits to the other folds, and score each response once.
@@ -61,6 +63,7 @@ def compare(
         posteriors: Fits of this whole log, for leave-one-student-out PSIS. By default they are fitted for the
             BKT-family entries whose method is `nuts` or `svi`. `[]` skips that.
         resamples: Of students, for the intervals on differences.
+        client, checkpoint: As for `fit`.
         settings: Keywords of `fit`. Each goes to the entries that take it.
 
     >>> import knowtrace as kt
@@ -79,12 +82,17 @@ def compare(
     rows = np.arange(len(log.frame)) if paper else first_rows(log.frame)
     student, correct = codes(log.frame, "student")[rows].astype(np.intp), log.frame["correct"].to_numpy()[rows]
     fold_of_row = split["fold"].to_numpy()[codes(log.frame, "student")]
-    found = _cross_validate(log, entries, fold_of_row, paper, seed, progress)
+    with working(client, checkpoint):
+        found = _cross_validate(log, entries, fold_of_row, paper, seed, progress)
+        if posteriors is None:
+            whole = {name: own.fit(log, seed, progress)[0] for name, own in entries.items() if own.gives_draws}
+        else:
+            whole = {own.model.title: own for own in posteriors}
     # Each fold keeps its rows in the log's order.
     restored = np.argsort(np.argsort(fold_of_row[rows], kind="stable"))
     predicted = {name: np.concatenate([fold.predicted for fold in own])[restored] for name, own in found.items()}
 
-    made = run_tasks(lambda own, stop: Scorecard.of(student, correct, own, len(split)), list(predicted.values()), None)
+    made = run_tasks(lambda own: Scorecard.of(student, correct, own, len(split)), list(predicted.values()))
     cards = dict(zip(predicted, made, strict=True))
     scores = [_scores(cards[name]) | {"fallbacks": sum(fold.fallbacks for fold in found[name])} for name in cards]
     curves = {name: calibration_curve(correct, own).to_xarray() for name, own in predicted.items()}
@@ -97,13 +105,6 @@ def compare(
         groups["differences"] = _differences(cards, resamples, seed, "resampling students" if progress else None)
     if log.has_templates:
         groups["by_templates"] = _by_templates(log, rows, paper, student, correct, predicted)
-    if posteriors is None:
-        sampled = {name: entry for name, entry in entries.items() if entry.gives_draws}
-        whole = {
-            name: fit(log, own.model, seed=seed, progress=progress, **own.keywords) for name, own in sampled.items()
-        }
-    else:
-        whole = {own.model.title: own for own in posteriors}
     if drawn := {name: own for name, own in whole.items() if isinstance(own, BKTFit) and not own.is_point}:
         groups["loo"] = leave_one_out(drawn, log, progress)
 
@@ -135,29 +136,17 @@ def paper_subset(log: Log) -> Log:
 def _cross_validate(
     log: Log, entries: Mapping[str, Entry], fold_of_row: Ints, each_row: bool, seed: int, progress: bool
 ) -> dict[str, list[Fold]]:
-    # Point fits of single skills are over in a moment. Others fill the cores by themselves, and show their progress.
-    quick = all(entry.is_quick for entry in entries.values())
-    shown = progress and not quick
-
-    def run(number: int, stop: Bools) -> list[Fold]:
+    def run(number: int) -> list[Fold]:
         train, test = (log.keep((fold_of_row == number) == held, "in other folds") for held in (False, True))
         results = []
         for entry in entries.values():
-            fitted = fit(train, entry.model, seed=seed, progress=shown, **entry.keywords)
-            table = (fitted.trace if each_row else fitted.predict)(test, progress=shown)
+            fitted = entry.fit(train, seed, progress)[0]
+            table = (fitted.trace if each_row else fitted.predict)(test, progress=progress)
             values = fitted.means() if isinstance(fitted, BKTFit) else None
             results.append(Fold(table["p_correct"].to_numpy(), int(table["fallback"].sum()), values))
         return results
 
-    numbers, label = range(1, fold_of_row.max() + 1), "cross-validating" if progress else None
-    if quick:
-        results = run_tasks(run, numbers, label, "fold")
-    else:
-        results = []
-        with progress_bar(label, len(numbers), "fold") as bar:
-            for number in numbers:
-                results.append(run(number, np.zeros(1, dtype=bool)))
-                bar.update()
+    results = side_by_side(run, range(1, fold_of_row.max() + 1), "cross-validating" if progress else None, "fold")
     return {name: [fold[position] for fold in results] for position, name in enumerate(entries)}
 
 
@@ -201,13 +190,13 @@ def _by_templates(
     count = count if each_row else count.groupby(log.frame["response"].to_numpy()).max()
     members = count.groupby(count.to_numpy()).indices
 
-    def score(templates: Any, stop: Bools) -> list[dict[str, float]]:
+    def score(templates: Any) -> list[dict[str, float]]:
         own = members[templates]
         numbers, students = pd.factorize(student[own])
         sizes = {"skills": (of_skill == templates).sum(), "answers": len(own)}
         return [sizes | _scores(Scorecard.of(numbers, correct[own], p[own], len(students))) for p in predicted.values()]
 
-    table = pd.DataFrame([row for part in run_tasks(score, list(members), None) for row in part])
+    table = pd.DataFrame([row for part in run_tasks(score, list(members)) for row in part])
     variables = {name: (("templates", "model"), table[name].to_numpy().reshape(len(members), -1)) for name in table}
     return xr.Dataset(variables, {"templates": list(members), "model": labels(predicted)})
 

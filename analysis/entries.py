@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.log import Log
-from knowtrace.inference.fitting import resolve, setting_names
+from knowtrace.inference.fitting import fit_each_alpha, resolve, setting_names
+from knowtrace.inference.record import Fit
 from knowtrace.models.bkt import BKT
 from knowtrace.models.catalogue import Model, as_model, default_models
 
@@ -15,6 +16,8 @@ Given = str | Model | tuple[str | Model, str | Mapping[str, Any]]
 
 #: The other columns of a comparison's predictions.
 _TAKEN = {"student", "skill", "response", "correct", "fold"}
+#: The keywords of `fit` that are no method's settings.
+_NO_SETTINGS = {"backend", "seed", "client", "checkpoint"}
 
 
 class Entry(NamedTuple):
@@ -27,12 +30,12 @@ class Entry(NamedTuple):
     def gives_draws(self) -> bool:
         return isinstance(self.model, BKT) and self.keywords["method"] in ("nuts", "svi")
 
-    @property
-    def is_quick(self) -> bool:
-        return isinstance(self.model, BKT) and not self.model.pooled and not self.gives_draws
+    def fit(self, log: Log, seed: int, progress: bool) -> list[Fit]:
+        """As `fit_each_alpha`. The entry's own seed comes first."""
+        return fit_each_alpha(log, self.model, **{"seed": seed, "progress": progress, **self.keywords})
 
     def record(self) -> dict[str, Any]:
-        keywords = {name: value for name, value in self.keywords.items() if name != "checkpoint"}
+        keywords = {name: value for name, value in self.keywords.items() if name not in ("client", "checkpoint")}
         return {"name": self.model.name, "options": asdict(self.model), **keywords}
 
 
@@ -51,8 +54,8 @@ def read_entries(
     if isinstance(models, Mapping):
         names = [str(name) for name in models]
     else:
-        titles = Counter(entry.model.title for entry in entries)
-        names = [own.title + f" by {keywords['method']}" * (titles[own.title] > 1) for own, keywords in entries]
+        names = _told_apart([entry.model.title for entry in entries], entries, "method", " by ")
+        names = _told_apart(names, entries, "seed", ", seed ")
     if clashes := [name for name, count in Counter([*names, *_TAKEN]).items() if count > 1]:
         raise DataError(f"The name {listing(clashes)} is taken twice. Pass a dict, with your own name for each model.")
     return dict(zip(names, entries, strict=True))
@@ -64,5 +67,12 @@ def read_entry(log: Log, given: Given, method: str | None, settings: Mapping[str
     model.condition_of(log)
     method, known = setting_names(model, own.pop("method", method))
     keywords = {name: value for name, value in settings.items() if name in (*known, "backend")} | own
-    resolve(model, method, keywords.get("backend"), {name: keywords[name] for name in keywords.keys() - {"backend"}})
+    resolve(model, method, keywords.get("backend"), {name: keywords[name] for name in keywords.keys() - _NO_SETTINGS})
     return Entry(model, {"method": method, **keywords})
+
+
+def _told_apart(names: list[str], entries: list[Entry], keyword: str, joint: str) -> list[str]:
+    """Where entries of one name differ in a keyword, each name gains its value."""
+    pairs = [(name, entry.keywords.get(keyword)) for name, entry in zip(names, entries, strict=True)]
+    variants = Counter(name for name, _ in set(pairs))
+    return [name if variants[name] == 1 or value is None else f"{name}{joint}{value}" for name, value in pairs]

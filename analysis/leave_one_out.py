@@ -12,7 +12,7 @@ from knowtrace.datasets.log import Log
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.labelling import labels
 from knowtrace.inference.workers import run_tasks
-from knowtrace.models.compilation import Bools, Floats
+from knowtrace.models.compilation import Floats
 
 MAX_PARETO_K = 0.7
 
@@ -46,9 +46,9 @@ def _by_student(fit: BKTFit, log: Log, progress: bool) -> Floats:
         fit = fit.with_log_likelihood(log, progress=progress)
     draws = fit.groups["log_likelihood"]["answers"].to_numpy()
 
-    def smooth(part: Floats, stop: Bools) -> Floats:
+    def smooth(part: Floats) -> Floats:
         log_weights, pareto_k = array_stats.psislw(part)
         return np.array([logsumexp(log_weights + part, axis=1), pareto_k])
 
     parts = np.array_split(draws.reshape(-1, draws.shape[-1]).T, -(-draws.shape[-1] // 200))
-    return np.hstack(run_tasks(smooth, parts, "leaving students out" if progress else None, "batch"))
+    return np.hstack(run_tasks(smooth, parts, "leaving students out" if progress else None))

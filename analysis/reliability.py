@@ -20,8 +20,8 @@ from knowtrace.datasets.folds import hold_out
 from knowtrace.datasets.log import Log, require_log
 from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
-from knowtrace.inference.fitting import fit_each_alpha
 from knowtrace.inference.labelling import labels, stacked_draws, summarise
+from knowtrace.inference.parts import Folder, side_by_side, working
 from knowtrace.models.catalogue import default_models, default_networks
 from knowtrace.models.history import SHIFTED, comparable_skills
 from knowtrace.models.networks import FAILURE_THRESHOLD
@@ -39,13 +39,15 @@ def train_and_audit(
     threshold: float = FAILURE_THRESHOLD,
     seed: int = 0,
     progress: bool = True,
+    client: Any = None,
+    checkpoint: Folder | None = None,
     **settings: Any,
 ) -> Reliability:
     """Fit models to the same students, and audit them all on the same others. A sweep's every alpha is audited.
 
     Args:
-        models, method, settings: As for `compare`. The default models are BKT, BKT-ST, and by `map` DKVMN, DTKT,
-            the monotone network, and a DKVMN that is told when a template repeats.
+        models, method, client, checkpoint, settings: As for `compare`. The default models are BKT, BKT-ST, and by
+            `map` DKVMN, DTKT, the monotone network, and a DKVMN that is told when a template repeats.
         held_out: The share of the students to audit on, or a log of other students.
         shifts, threshold: As for `compare_audits`.
 
@@ -67,9 +69,12 @@ def train_and_audit(
     for entry in entries.values():
         entry.model.condition_of(test)
 
+    with working(client, checkpoint):
+        label = "training" if progress else None
+        trained = side_by_side(lambda own: own.fit(training, seed, progress), list(entries.values()), label, "model")
     fits, unchosen, sweep = {}, {}, list[str]()
-    for name, entry in entries.items():
-        fits[name], *others = fit_each_alpha(training, entry.model, seed=seed, progress=progress, **entry.keywords)
+    for name, (chosen, *others) in zip(entries, trained, strict=True):
+        fits[name] = chosen
         if others and not sweep:
             unchosen = {f"{name}, alpha {getattr(own, 'alpha', 0):g}": own for own in others}
             sweep = [name, *unchosen]

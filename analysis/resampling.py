@@ -8,7 +8,7 @@ from scipy import stats
 
 from knowtrace.inference.labelling import INTERVAL
 from knowtrace.inference.workers import run_tasks
-from knowtrace.models.compilation import Bools, Floats, Ints
+from knowtrace.models.compilation import Floats, Ints
 
 RESAMPLES = 1000
 
@@ -21,14 +21,14 @@ def resample_students(
 ) -> Floats:
     """(resamples, ...), where `statistic` maps (students, some resamples) counts to (those resamples, ...)."""
 
-    def batch(start: int, stop: Bools) -> Floats:
+    def batch(start: int) -> Floats:
         rng = np.random.default_rng([seed, start])
         weights = np.empty((n_students, min(_AT_ONCE, resamples - start)), np.int8)
         for column in weights.T:
             column[:] = np.bincount(rng.integers(n_students, size=n_students), minlength=n_students)
         return statistic(weights)
 
-    return np.concatenate(run_tasks(batch, range(0, resamples, _AT_ONCE), label, "batch"))
+    return np.concatenate(run_tasks(batch, range(0, resamples, _AT_ONCE), label))
 
 
 def ends(resampled: Floats) -> tuple[float, float]:

@@ -1,7 +1,9 @@
 """`shifts`: does a repeated template move guess and slip?"""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from knowtrace.inference.chains import check, fails
 from knowtrace.inference.diagnosis import DOUBTS
 from knowtrace.inference.fitting import fit, resolve
 from knowtrace.inference.labelling import labels, summarise
+from knowtrace.inference.parts import Folder, side_by_side, working
 from knowtrace.inference.settings import Mode, Nuts
 from knowtrace.models.bkt import BKTST
 from knowtrace.models.history import (
@@ -47,6 +50,21 @@ class Fitter:
     seed: int
     progress: bool
 
+    def fit_all(self, log: Log, methods: Iterable[str], checks: bool) -> dict[str, Any]:
+        """The `adjusted` model, the paper's by each method, and with `checks` the placebos and the `history`."""
+        jobs: dict[str, Callable[[], Any]] = {"adjusted": partial(self.adjusted, log, "adjusted shift", side=False)}
+        # A shuffle can leave a small skill without a repeat.
+        if checks and (remaining := comparable_skills(shuffled := shuffle_templates(log, self.seed))):
+            shuffled = shuffled.select(skills=remaining)
+            jobs["placebo"] = partial(self.adjusted, shuffled, "placebo")
+            jobs["plain placebo"] = partial(self.unadjusted, shuffled, "map")
+        if checks:
+            jobs["history"] = partial(self.adjusted, log, "decay and switching", detailed=True)
+        jobs |= {method: partial(self.unadjusted, log, method) for method in methods}
+        return dict(
+            zip(jobs, side_by_side(call, list(jobs.values()), "shifts" if self.progress else None, "fit"), strict=True)
+        )
+
     def adjusted(self, log: Log, label: str, side: bool = True, detailed: bool = False) -> Adjustment:
         """A `side` fit is any but the headline's."""
         settings, shown = self.settings, label if self.progress else None
@@ -69,6 +87,8 @@ def shifts(
     fits: Iterable[BKTFit] = (),
     seed: int = 0,
     progress: bool = True,
+    client: Any = None,
+    checkpoint: Folder | None = None,
     **settings: Any,
 ) -> Shifts:
     """Estimate how far a repeated template moves guess and slip, for each skill and on average.
@@ -82,6 +102,7 @@ def shifts(
         checks: Also run the placebo, the other priors, the replicates, NUTS on the paper's model, and the
             model of decay and switching. That takes about three times as long.
         fits: BKT-family fits of this log. They join the replicates, and a BKT-ST among them is not fitted again.
+        client, checkpoint: As for `fit`.
         settings: NUTS's, such as `draws=`.
 
     >>> import knowtrace as kt
@@ -101,12 +122,14 @@ def shifts(
         raise DataError("The fits that were passed must be of this same log.")
     fitter, used = Fitter(forgetting, backend, chosen, settings, seed, progress), log.select(skills=skills)
 
-    adjusted = fitter.adjusted(used, "adjusted shift", side=False)
-    different = adjusted.rates_given({"condition": "different"})
-    shift = adjusted.rates_given({"condition": "same"}) - different
     ready = {own.method: own for own in given if replace(own.model, priors={}) == BKTST(forgetting)}
     methods = dict.fromkeys(["nuts"] * (method == "nuts" and checks) + ["map", "em"] + list(ready))
-    paper = {name: ready.get(name) or fitter.unadjusted(used, name) for name in methods}
+    with working(client, checkpoint):
+        fitted = fitter.fit_all(used, [name for name in methods if name not in ready], checks)
+
+    adjusted, paper = fitted["adjusted"], {name: ready.get(name) or fitted[name] for name in methods}
+    different = adjusted.rates_given({"condition": "different"})
+    shift = adjusted.rates_given({"condition": "same"}) - different
     estimates = {"adjusted": _over_skills(shift)} | {
         f"unadjusted, {name}": _unadjusted(own, skills) for name, own in paper.items()
     }
@@ -117,24 +140,20 @@ def shifts(
     }
     if isinstance(chosen, Nuts):
         groups["diagnostics"] = _skill_checks(shift)
-    pooled_fits = {"adjusted": adjusted}
+    if placebo := fitted.get("placebo"):
+        same, other = (placebo.rates_given({"condition": name}) for name in ("same", "different"))
+        estimates["placebo, adjusted"] = _over_skills(same - other)
+        estimates["placebo, unadjusted"] = _unadjusted(fitted["plain placebo"], placebo.skills.log.skills)
     if checks:
-        shuffled = shuffle_templates(used, seed)
-        # A shuffle can leave a small skill without a repeat.
-        if remaining := comparable_skills(shuffled):
-            shuffled = shuffled.select(skills=remaining)
-            placebo = pooled_fits["placebo"] = fitter.adjusted(shuffled, "placebo")
-            same, other = (placebo.rates_given({"condition": name}) for name in ("same", "different"))
-            estimates["placebo, adjusted"] = _over_skills(same - other)
-            estimates["placebo, unadjusted"] = _unadjusted(fitter.unadjusted(shuffled, "map"), remaining)
-        pooled_fits["history"] = fitter.adjusted(used, "decay and switching", detailed=True)
-        groups |= _history(pooled_fits["history"])
+        groups |= _history(fitted["history"])
         if method == "nuts":
             groups["sensitivity"] = prior_sensitivity(adjusted.found, shift.mean("skill"))
         groups |= _replicates(adjusted, [*given, next(iter(paper.values()))], seed, "replicating" if progress else None)
 
     convergence = {
-        name: xr.Dataset({"sound": int(own.found.sound), **own.found.checks}) for name, own in pooled_fits.items()
+        name: xr.Dataset({"sound": int(own.found.sound), **own.found.checks})
+        for name, own in fitted.items()
+        if isinstance(own, Adjustment)
     }
     groups |= {"estimates": stack(estimates, "estimate"), "convergence": stack(convergence, "fit")}
     provenance = {
@@ -225,8 +244,8 @@ def _history(detailed: Adjustment) -> dict[str, xr.Dataset]:
 def _replicates(adjusted: Adjustment, others: Iterable[BKTFit], seed: int, label: str | None) -> dict[str, xr.Dataset]:
     pooled, models = adjusted.pooled, {}
     for other in {own.model.title: own for own in others if not own.model.varied}.values():
-        applied = other.rate_table(REPLICATES).apply(pooled.skills.log)
+        applied = other.rate_table(REPLICATES).apply(adjusted.skills.log)
         models[other.model.title] = (applied.classes, np.moveaxis(applied.rates, -1, 0))
     draws = adjusted.found.coefficients.reshape(-1, pooled.design.size)
     models["adjusted"] = (pooled.class_index, pooled.design.rates(draws[spaced(len(draws), REPLICATES)]))
-    return replicated_accuracy(pooled.skills, models, seed, label)
+    return replicated_accuracy(adjusted.skills, models, seed, label)

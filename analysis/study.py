@@ -12,6 +12,7 @@ from knowtrace.analysis.shifts import shifts
 from knowtrace.datasets.log import Log, require_log
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.fitting import fit
+from knowtrace.inference.parts import Folder, working
 from knowtrace.inference.record import Fit
 from knowtrace.models.bkt import BKTST
 from knowtrace.models.catalogue import default_models, default_networks
@@ -21,21 +22,30 @@ _FOLDS = 5
 
 
 def analyse(
-    log: Log, *, networks: bool = False, seed: int = 0, progress: bool = True, **options: Any
+    log: Log,
+    *,
+    networks: bool = False,
+    seed: int = 0,
+    progress: bool = True,
+    client: Any = None,
+    checkpoint: Folder | None = None,
+    **options: Any,
 ) -> list[Fit | Result]:
     """Fit BKT, and BKT-ST where there are templates; compare them; and estimate the shifts.
 
     With `networks`, also train the default networks, and audit all the models on held-out students. `options` are
-    keywords of `fit` for the BKT family, such as `method=`. Pass the result to `write_report`.
+    keywords of `fit` for the BKT family, such as `method=`; `client` and `checkpoint` serve all the fits.
+    Pass the result to `write_report`.
 
     >>> import knowtrace as kt
     >>> [type(result).__name__ for result in analyse(kt.simulate(students=40, skills=2), method="em")]
     ['BKTFit', 'BKTFit', 'Comparison', 'Shifts']
     """
     require_log(log)
-    fits = [fit(log, name, seed=seed, progress=progress, **options) for name in default_models(log)]
     audited: list[Given] = [*((name, options) for name in default_models(log)), *default_networks(log)]
-    return [*fits, *follow_up(log, fits, audited if networks else [], seed, progress)]
+    with working(client, checkpoint):
+        fits = [fit(log, name, seed=seed, progress=progress, **options) for name in default_models(log)]
+        return [*fits, *follow_up(log, fits, audited if networks else [], seed, progress)]
 
 
 def follow_up(log: Log, fits: Iterable[Fit], audited: Sequence[Given], seed: int, progress: bool) -> list[Result]:

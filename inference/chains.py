@@ -1,6 +1,5 @@
 """What a NUTS back end is asked for, what it returns, and how its chains are checked."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knowtrace.inference.workers import run_tasks
-from knowtrace.models.compilation import Bools, Floats, Ints
+from knowtrace.models.compilation import Bools, Floats
+from knowtrace.models.packing import Packed
 
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
@@ -26,16 +26,16 @@ STATISTICS: dict[str, type[Any]] = {
 
 @dataclass(frozen=True)
 class Run:
-    """One round of sampling.
+    """One round of sampling. It gives `positions` and each statistic, by target, chain and step.
 
     Attributes:
-        which: The numbers of the independent posteriors to sample: skills, or the one 0 of a pooled model.
-        starts: (which, chains, parameters). Where the chains start, in unconstrained coordinates.
-        seeds: (which, chains).
+        targets: Independent posteriors: those of some skills, or the one of a pooled model.
+        starts: (targets, chains, coordinates).
+        seeds: (targets, chains).
         steps: The number of transitions after the warm-up.
     """
 
-    which: Ints
+    targets: list[Packed]
     starts: Floats
     seeds: NDArray[np.uint32]
     warmup: int
@@ -43,26 +43,15 @@ class Run:
     target_accept: float
 
 
-@dataclass(frozen=True)
-class Chains:
-    """`positions` is (which, chains, steps, coordinates), and each statistic is (which, chains, steps)."""
-
-    positions: Floats
-    statistics: dict[str, NDArray[Any]]
-
-
-Sampler = Callable[[Run, str | None], Chains]
-
-
 def check(values: Floats, diverging: NDArray[Any]) -> dict[str, NDArray[Any]]:
     from arviz_stats.base import array_stats
 
-    def one_skill(draws: Floats, stop: Bools) -> Floats:
+    def one_skill(draws: Floats) -> Floats:
         axes = {"chain_axis": 0, "draw_axis": 1}
         with np.errstate(invalid="ignore", divide="ignore"):  # A chain that never moved gives NaN, and fails.
             return np.array([array_stats.rhat(draws, **axes), array_stats.ess(draws, method="bulk", **axes)])
 
-    r_hat, ess_bulk = np.stack(run_tasks(one_skill, list(values), None), axis=1)
+    r_hat, ess_bulk = np.stack(run_tasks(one_skill, list(values)), axis=1)
     return {"r_hat": r_hat, "ess_bulk": ess_bulk, "divergences": diverging.sum(axis=(1, 2))}
 
 

@@ -1,41 +1,71 @@
-"""A training run's arrays on disk, so that it can resume. Reading them runs no code."""
+"""Finished work on disk, so that a run can resume. A file holds arrays, and reading it runs no code."""
 
 import hashlib
 import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import BadZipFile
 
-import jax
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.writing import staged
+from knowtrace.inference.storage import versions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-Tree = TypeVar("Tree")
-
-
-def checkpoint_path(folder: Path, name: str, *identity: Any) -> Path:
-    """The file is named for all that decides the run's course, so no other run can take it for its own."""
-    digest = hashlib.sha256(json.dumps([FORMAT_VERSION, *identity], default=repr).encode()).hexdigest()
-    return folder / f"{name}.{digest[:20]}.npz"
+Arrays = dict[str, NDArray[Any]]
 
 
-def store(path: Path, tree: Any) -> None:
+@dataclass(frozen=True)
+class Checkpoints:
+    """A folder of finished work, and the files in it that this run has used."""
+
+    folder: Path
+    used: set[Path] = field(default_factory=set)
+
+    def file(self, name: str, identity: Any) -> Path:
+        """It is named for all that decides its content, so no other work can take it for its own."""
+        described = json.dumps([FORMAT_VERSION, versions(()), identity], default=_described)
+        path = self.folder / f"{name}.{hashlib.sha256(described.encode()).hexdigest()[:32]}.npz"
+        self.used.add(path)
+        return path
+
+    def discard(self) -> None:
+        """Another run's files stay."""
+        for path in self.used:
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
+
+
+def store(path: Path, arrays: Mapping[str, Any]) -> None:
     with staged(path.parent) as scratch:
-        np.savez(scratch / path.name, *jax.tree.leaves(tree), knowtrace_format=FORMAT_VERSION)
+        np.savez(scratch / path.name, allow_pickle=False, knowtrace_format=FORMAT_VERSION, **arrays)
 
 
-def restore(path: Path, like: Tree) -> Tree:
-    """The stored tree, or `like` where none is stored."""
+def restore(path: Path) -> Arrays | None:
     if not path.exists():
-        return like
-    leaves, structure = jax.tree.flatten(like)
+        return None
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-            restored: Tree = jax.tree.unflatten(structure, [stored[f"arr_{k}"] for k in range(len(leaves))])
+            arrays = dict(stored)
+        del arrays["knowtrace_format"]
     except (OSError, EOFError, KeyError, ValueError, BadZipFile) as error:
-        raise DataError(f"The checkpoint {path} is damaged. Delete it to train from the start.") from error
-    return restored
+        raise DataError(f"The checkpoint {path} is damaged. Delete it, and that part is done again.") from error
+    return arrays
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return [value.dtype.str, value.shape, hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()]
+    if isinstance(value, pd.DataFrame):
+        return [list(value), pd.util.hash_pandas_object(value).to_numpy()]
+    if is_dataclass(value):
+        return [type(value).__name__, *(getattr(value, own.name) for own in fields(value))]
+    return value.item()

@@ -4,12 +4,13 @@
 likelihood, and a Beta prior's shapes less one give its posterior mode on the probability scale.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from knowtrace.models.compilation import Bools, Floats, Ints, compiled
-from knowtrace.models.likelihood import GUESS, expected_events
+from knowtrace.models.likelihood import GUESS, expected_events, rates_at
 from knowtrace.models.problems import Problems
 
 #: Estimates stay this far inside (0, 1), and guess + slip this far below 1.
@@ -33,25 +34,22 @@ class Problem(NamedTuple):
     constrained: bool
 
     @classmethod
-    def of(cls, problems: Problems, k: int, prior: Floats, constrained: bool) -> "Problem":
+    def each(cls, problems: Problems, prior: Floats, constrained: bool) -> Iterator["Problem"]:
         """Without the spare parameters."""
-        size = np.count_nonzero(problems.parent[k] >= 0)
-        group = problems.group[k, :size]
-        members = np.argsort(group, kind="stable")
-        groups = np.searchsorted(group[members], np.arange(group.max() + 2))
-        limits, is_guess = problems.limits[k, :size].clip(MARGIN, 1 - MARGIN), problems.rate[k, :size] == GUESS
-        return cls(*problems.plans[k], problems.slots[k], prior[:size], limits, is_guess, members, groups, constrained)
+        group = np.where(problems.parent < 0, problems.group.max() + 1, problems.group)
+        members, ranked = np.argsort(group, kind="stable"), np.sort(group)
+        limits, is_guess = problems.limits.clip(MARGIN, 1 - MARGIN), problems.rate == GUESS
+        for k, size in enumerate(np.count_nonzero(problems.parent >= 0, axis=1).tolist()):
+            groups = ranked[k, :size].searchsorted(np.arange(ranked[k, size - 1] + 2))
+            own = prior[k, :size], limits[k, :size], is_guess[k, :size], members[k, :size]
+            yield cls._make([*problems.plans[k], problems.slots[k], *own, groups, constrained])
 
 
 @compiled
 def em_step(problem: Problem, values: Floats) -> tuple[float, Floats]:
     """The objective at `values` (the log-likelihood plus the log-prior), and the values after one step."""
     slots = problem.slots
-    rates = np.zeros(slots.shape)
-    for c, r in np.ndindex(slots.shape):
-        if slots[c, r] >= 0:
-            rates[c, r] = values[slots[c, r]]
-    objective, events = expected_events(rates, problem.pairs, problem.roots)
+    objective, events = expected_events(rates_at(values, slots), problem.pairs, problem.roots)
 
     counts = problem.prior.copy()
     for c, r in np.ndindex(slots.shape):
@@ -63,7 +61,7 @@ def em_step(problem: Problem, values: Floats) -> tuple[float, Floats]:
         if problem.prior[p, 0] or problem.prior[p, 1]:
             objective += problem.prior[p, 0] * np.log(values[p]) + problem.prior[p, 1] * np.log1p(-values[p])
         if counts[p, 0] + counts[p, 1] > 0:
-            updated[p] = _inside(problem, p, counts[p, 0] / (counts[p, 0] + counts[p, 1]))
+            updated[p] = inside(problem, p, counts[p, 0] / (counts[p, 0] + counts[p, 1]))
     for group in range(len(problem.groups) - 1 if problem.constrained else 0):
         if excess(problem, updated, group) > -MARGIN:
             _constrain(problem, updated, counts, group)
@@ -151,7 +149,7 @@ def _jump(problem: Problem, values: Floats, once: Floats, twice: Floats, reach: 
         step, turn = once[p] - values[p], twice[p] - 2 * once[p] + values[p]
         target = values[p] + 2 * stride * step + stride**2 * turn
         # EM leaves a bound very slowly, so a jump goes only part of the way to one.
-        jump[p] = _inside(problem, p, min(max(target, twice[p] / 4), 1 - (1 - twice[p]) / 4))
+        jump[p] = inside(problem, p, min(max(target, twice[p] / 4), 1 - (1 - twice[p]) / 4))
     for group in range(len(problem.groups) - 1 if problem.constrained else 0):
         if excess(problem, jump, group) > -MARGIN:
             _constrain(problem, jump, np.ones((len(jump), 2)), group)
@@ -159,5 +157,5 @@ def _jump(problem: Problem, values: Floats, once: Floats, twice: Floats, reach: 
 
 
 @compiled
-def _inside(problem: Problem, p: int, probability: float) -> float:
+def inside(problem: Problem, p: int, probability: float) -> float:
     return float(min(max(probability, problem.limits[p, 0]), problem.limits[p, 1]))

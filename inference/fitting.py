@@ -11,6 +11,7 @@ from knowtrace.datasets.log import Log
 from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.loading import assemble
+from knowtrace.inference.parts import Folder, working
 from knowtrace.inference.record import Fit
 from knowtrace.inference.separate import separate_groups
 from knowtrace.inference.settings import Em, Mode, Nuts, PooledNuts, PooledSvi, Search, Svi, Training
@@ -63,6 +64,8 @@ def fit(
     backend: str | None = None,
     seed: int = 0,
     progress: bool = True,
+    client: Any = None,
+    checkpoint: Folder | None = None,
     **settings: Any,
 ) -> Fit:
     """Fit a model to a log, and flag what should not be trusted.
@@ -75,13 +78,16 @@ def fit(
         backend: For `"nuts"`, `"pymc"` (the default) or `"numpyro"`.
         seed: The same seed gives the same fit.
         progress: Show a bar on standard error for work that takes over a second.
+        client: A Dask client, or a scheduler's address, to do the work. By default this machine's cores do.
+        checkpoint: A folder that keeps each finished part. The same call then resumes where it stopped.
         settings: The method's own, from `knowtrace.inference.settings`, such as `draws=` or `starts=`.
 
     >>> import knowtrace as kt
     >>> fit(kt.example_log(), "bkt-st", method="map").posterior["guess"].dims
     ('chain', 'draw', 'skill', 'condition')
     """
-    return fit_each_alpha(log, model, method=method, backend=backend, seed=seed, progress=progress, **settings)[0]
+    options = {"method": method, "backend": backend, "client": client, "checkpoint": checkpoint, **settings}
+    return fit_each_alpha(log, model, seed=seed, progress=progress, **options)[0]
 
 
 def fit_each_alpha(
@@ -92,6 +98,8 @@ def fit_each_alpha(
     backend: str | None = None,
     seed: int,
     progress: bool,
+    client: Any = None,
+    checkpoint: Folder | None = None,
     **settings: Any,
 ) -> list[Fit]:
     """What `fit` returns, followed by the networks that a sweep of DTKT's alpha trained and did not choose."""
@@ -101,18 +109,20 @@ def fit_each_alpha(
     label = f"{model.name} by {method}" if progress else None
     if isinstance(model, BKT):
         model = model.for_log(log)
-        found = [_bkt_groups(Skills.from_log(model, log), chosen, backend, seed, label)]
+        with working(client, checkpoint):
+            found = [_bkt_groups(Skills.from_log(model, log), chosen, backend, seed, label)]
         priors: dict[str, Any] = dict(zip(model.labels, model.prior_shapes.tolist(), strict=True))
     else:
         from knowtrace.inference.network_fitting import train_network
 
         assert isinstance(chosen, Training)
-        found = train_network(model, log, method == "svi", chosen, seed, label)
+        with working(client, checkpoint):
+            found = train_network(model, log, method == "svi", chosen, seed, label)
         priors = {name: own.prior for name, own in model.weights.items()}
     provenance = {
         "method": method,
         "backend": backend,
-        "settings": {name: value for name, value in asdict(chosen).items() if name != "checkpoint"},
+        "settings": asdict(chosen),
         "seed": seed,
         "priors": {} if method == "em" else priors,
         "data": log.record(),

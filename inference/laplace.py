@@ -7,14 +7,15 @@ Skills are independent given the population means, so all the linear algebra goe
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, sparse
 from threadpoolctl import threadpool_limits
 
-from knowtrace.inference.workers import progress_bar, run_tasks
+from knowtrace.inference.checkpoints import Arrays
+from knowtrace.inference.parts import run_whole
+from knowtrace.inference.workers import batches, check_stop, progress_bar, run_tasks
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.likelihood import linked_value_and_gradient, plan_answers
 from knowtrace.models.plan import Plan
@@ -44,11 +45,17 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """A design with its answers. `class_index` has each of the attempts in `skills`."""
+    """A design with its answers, laid out as in `Skills`. `Pooled.of` makes one."""
 
     design: Design
-    skills: Skills
     class_index: Ints
+    correct: Ints
+    bounds: Ints
+    first_sequence: Ints
+
+    @classmethod
+    def of(cls, design: Design, skills: Skills, class_index: Ints) -> "Pooled":
+        return cls(design, class_index, skills.correct, skills.bounds, skills.first_sequence)
 
     @cached_property
     def matrix(self) -> sparse.csr_array:
@@ -60,20 +67,20 @@ class Pooled:
 
     @cached_property
     def plan(self) -> Plan:
-        return plan_answers(self.skills.correct, self.class_index, self.skills.bounds, len(self.design.classes))[0]
+        return plan_answers(self.correct, self.class_index, self.bounds, len(self.design.classes))[0]
 
     @cached_property
     def blocks(self) -> list[Block]:
         """One for each skill."""
-        return [self._block(k, k + 1) for k in range(len(self.skills))]
+        return [self._block(k, k + 1) for k in range(len(self.first_sequence) - 1)]
 
     def evaluate(self, coefficients: Floats) -> tuple[float, Floats]:
         """The log-likelihood and its gradient."""
 
-        def work(block: Block, stop: Any = None) -> tuple[float, Floats]:
+        def work(block: Block) -> tuple[float, Floats]:
             return block.evaluate(coefficients[block.columns])
 
-        found = run_tasks(work, self._parts, None) if self._parts[1:] else [work(self._parts[0])]
+        found = run_tasks(work, self._parts) if self._parts[1:] else [work(self._parts[0])]
         gradient = np.zeros_like(coefficients)
         for block, (_, slope) in zip(self._parts, found, strict=True):
             gradient[block.columns] += slope
@@ -81,20 +88,19 @@ class Pooled:
 
     @cached_property
     def _first_class(self) -> Ints:
-        return np.searchsorted(self.design.classes["skill"], np.arange(len(self.skills) + 1))
+        return np.searchsorted(self.design.classes["skill"], np.arange(len(self.first_sequence)))
 
     @cached_property
     def _parts(self) -> list[Block]:
         """Runs of skills that are worth a thread, and small enough for the processor's cache."""
-        edges = [*np.flatnonzero(np.diff(self._first_class[:-1] // _CLASSES_IN_A_PART, prepend=-1)), len(self.skills)]
-        return [self._block(first, last) for first, last in pairwise(edges)]
+        return [self._block(own.start, own.stop) for own in batches(np.diff(self._first_class), _CLASSES_IN_A_PART)]
 
     def _block(self, first: int, last: int) -> Block:
-        skills, shared, (start, end) = self.skills, len(self.design.centred), self._first_class[[first, last]]
+        shared, (start, end) = len(self.design.centred), self._first_class[[first, last]]
         columns = np.r_[:shared, slice(*shared + np.searchsorted(self.design.skill_of, [first, last]))]
-        bounds = skills.bounds[skills.first_sequence[first] : skills.first_sequence[last] + 1]
+        bounds = self.bounds[self.first_sequence[first] : self.first_sequence[last] + 1]
         rows = slice(bounds[0], bounds[-1])
-        plan, _ = plan_answers(skills.correct[rows], self.class_index[rows] - start, bounds - bounds[0], end - start)
+        plan, _ = plan_answers(self.correct[rows], self.class_index[rows] - start, bounds - bounds[0], end - start)
         return Block(columns, self.matrix[5 * start : 5 * end][:, columns], self.limits[start:end], plan)
 
 
@@ -113,6 +119,12 @@ class Gaussian(NamedTuple):
 
 
 def find_mode(pooled: Pooled, label: str | None) -> Gaussian:
+    found = run_whole(_mode, pooled, label=label)
+    factor = sparse.csr_array((found["entries"], found["columns"], found["starts"]), (pooled.design.size,) * 2)
+    return Gaussian(found["centre"], factor, found["information"], found["log_spreads"], bool(found["converged"]))
+
+
+def _mode(pooled: Pooled, label: str | None = None) -> Arrays:
     design = pooled.design
     group, shared = design.spread_of, len(design.centred)
     centre, log_spreads = design.prior_means, design.log_spread_medians
@@ -133,13 +145,15 @@ def find_mode(pooled: Pooled, label: str | None) -> Gaussian:
             if converged := bool(max(np.abs(step).max(), np.abs(stride).max() / 10) < _SETTLED):
                 break
             log_spreads = log_spreads + step
-    return Gaussian(centre, factor, information, log_spreads, converged)
+    found = {"centre": centre, "information": information, "log_spreads": log_spreads, "converged": np.array(converged)}
+    return found | {"entries": factor.data, "columns": factor.indices, "starts": factor.indptr}
 
 
 def _climb(pooled: Pooled, centre: Floats, factor: sparse.csr_array, precision: Floats) -> Floats:
     """The way uphill, in the coordinates of the last Gaussian."""
 
     def cost(z: Floats) -> tuple[float, Floats]:
+        check_stop()
         coefficients = centre + factor @ z
         value, slope = pooled.evaluate(coefficients)
         gap = coefficients - pooled.design.prior_means
@@ -156,11 +170,11 @@ def _curvature(pooled: Pooled, centre: Floats, precision: Floats) -> tuple[spars
     term = np.append(np.full(shared, -1), np.where(is_wide, design.spread_of, -1))
     marginal, information, roots, pulls, drags = np.diag(precision[:shared]), np.zeros_like(centre), [], [], []
 
-    def measure(block: Block, stop: Any) -> tuple[Floats, Floats, Floats]:
+    def measure(block: Block) -> tuple[Floats, Floats, Floats]:
         return _hessian(block, centre[block.columns], term[block.columns])
 
     many = len(design.classes) > _CLASSES_IN_A_PART
-    found = run_tasks(measure, pooled.blocks, None) if many else [measure(block, None) for block in pooled.blocks]
+    found = run_tasks(measure, pooled.blocks) if many else [measure(block) for block in pooled.blocks]
     for block, (raw, cross, diagonal) in zip(pooled.blocks, found, strict=True):
         narrow, wide = block.columns[term[block.columns] < 0], block.columns[term[block.columns] >= 0]
         # The wide coefficients are integrated out first. Given the others, they are taken to be independent.

@@ -1,19 +1,26 @@
 """Point estimates: EM from many starts, for every skill. The samplers start from the same search."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from knowtrace.datasets.errors import DataError
-from knowtrace.inference.em import Problem, climb, excess
+from knowtrace.inference.checkpoints import Arrays
+from knowtrace.inference.em import Problem, climb, excess, inside
+from knowtrace.inference.parts import joined, run_parts
 from knowtrace.inference.settings import Em, Search
-from knowtrace.inference.workers import run_tasks
+from knowtrace.inference.workers import batches, stop_flag
 from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Bools, Floats, compiled
 from knowtrace.models.problems import Problems
 
 #: Hawkins and Heffernan's starting values; every other parameter starts at .1.
 _PAPER_START = {"initial": 0.5, "slip[same]": 0.2}
+#: A start at which the two states have swapped roles.
+_MIRROR_START = {"initial": 0.5, "guess": 0.8, "slip": 0.7}
+#: A part has about so many nodes of its skills' plans, where a skill's other work counts as `_OVERHEAD`.
+_PART, _OVERHEAD, _FEWEST_PARTS = 3000, 20, 8
 #: Every start is climbed to this tolerance, and only the best one further.
 _ROUGH = 1e-2
 #: The constraint binds if lifting it gains this much log-probability.
@@ -62,21 +69,42 @@ def find_modes(
     """Climb from the paper's start and seeded others; with `paper`, by plain unconstrained EM from the first."""
     model = problems.model
     shares = _seeded_shares(model, 0 if paper else settings.starts - 1, np.random.default_rng(seed))
-    papers, spaces = np.array([_PAPER_START.get(label, 0.1) for label in model.labels]), problems.spaces
+    papers = np.array([_PAPER_START.get(label, 0.1) for label in model.labels])
+    first = papers[problems.parent].clip(*np.moveaxis(problems.limits, -1, 0))[:, None]
+    # What no answer bears on stays where it starts. Let that be one place, whichever start wins.
+    seeded = np.where(problems.evidence[:, None] > 0, problems.values(shares[:, problems.parent].swapaxes(0, 1)), first)
+    starts, rules = np.hstack([first, seeded]), (not paper, float(settings.tolerance), settings.max_steps)
 
-    def search(k: int, stop: Bools) -> tuple[Floats, Floats, bool, Bools]:
-        problem, parent = Problem.of(problems, k, prior[k], not paper), problems.parent[k]
-        first = papers[parent].clip(spaces.lower[k], spaces.upper[k])
-        # What no answer bears on stays where it starts. Let that be one place, whichever start wins.
-        seeded = np.where(problems.evidence[k] > 0, problems.space(k).values(shares[:, parent])[0], first)
-        ends, binds, size = np.vstack([first, seeded]), np.zeros(len(parent), dtype=bool), len(problem.limits)
-        starts, free = ends[:, :size].clip(*problem.limits.T).copy(), problem._replace(constrained=False)
-        ends[:, :size], heights, converged, binds[:size] = _search(
-            problem, free, starts, float(settings.tolerance), settings.max_steps, stop
-        )
-        return ends, heights, converged, binds
+    costs = np.array([len(plan.pairs) + len(plan.roots) + _OVERHEAD for plan in problems.plans])
+    if len(large := np.flatnonzero(costs > max(_PART, costs.sum() / _FEWEST_PARTS))) and not paper:
+        lanes = list(product(large, range(starts.shape[1])))
+        climbs = [(problems[k : k + 1], prior[k : k + 1], starts[k, s], *rules) for k, s in lanes]
+        for lane, found in zip(lanes, run_parts(_head_start, climbs, label, "start"), strict=True):
+            starts[lane] = found["end"]
+    parts = [(problems[own], prior[own], starts[own], *rules) for own in batches(costs, _PART)]
+    return Modes(**joined(run_parts(_modes, parts, label, "skill", [len(part[0]) for part in parts])))
 
-    return Modes(*map(np.array, zip(*run_tasks(search, range(len(problems)), label), strict=True)))
+
+def _head_start(
+    skill: Problems, prior: Floats, start: Floats, constrained: bool, tolerance: float, max_steps: int
+) -> Arrays:
+    """One rough climb. A skill that is much of the work has each of its starts made a part."""
+    (problem,), end = Problem.each(skill, prior, constrained), start.copy()
+    inside, rough = start[: len(problem.limits)].clip(*problem.limits.T), max(_ROUGH, tolerance)
+    end[: len(inside)] = climb(problem, inside, rough, max_steps, constrained, stop_flag())[0]
+    return {"end": end}
+
+
+def _modes(
+    problems: Problems, prior: Floats, starts: Floats, constrained: bool, tolerance: float, max_steps: int
+) -> Arrays:
+    ends, heights, stop = starts.copy(), np.empty(starts.shape[:2]), stop_flag()
+    converged, binds = np.empty(len(problems), dtype=bool), np.zeros(problems.parent.shape, dtype=bool)
+    mirrors = np.array([*(_MIRROR_START.get(own.rate, 0.1) for own in problems.model.parameters), 0])[problems.parent]
+    for k, problem in enumerate(Problem.each(problems, prior, constrained)):
+        free = problem._replace(constrained=False)
+        converged[k] = _search(problem, free, mirrors[k], ends[k], heights[k], binds[k], tolerance, max_steps, stop)
+    return {"ends": ends, "heights": heights, "converged": converged, "binds": binds}
 
 
 def _seeded_shares(model: BKT, count: int, rng: np.random.Generator) -> Floats:
@@ -94,27 +122,37 @@ def _seeded_shares(model: BKT, count: int, rng: np.random.Generator) -> Floats:
 
 @compiled
 def _search(
-    problem: Problem, free: Problem, starts: Floats, tolerance: float, max_steps: int, stop: Bools
-) -> tuple[Floats, Floats, bool, Bools]:
-    ends, heights = np.empty(starts.shape), np.empty(len(starts))
-    accelerate = problem.constrained
-    for s in range(len(starts)):
-        end, heights[s], _ = climb(problem, starts[s], max(_ROUGH, tolerance), max_steps, accelerate, stop)
-        for p in range(len(end)):
+    problem: Problem,
+    free: Problem,
+    mirror: Floats,
+    ends: Floats,
+    heights: Floats,
+    binds: Bools,
+    tolerance: float,
+    max_steps: int,
+    stop: Bools,
+) -> bool:
+    """`ends` holds the starts, and is filled in with `heights` and `binds`. Returns whether the best one converged."""
+    accelerate, start = problem.constrained, np.empty(len(problem.limits))
+    for s in range(len(ends)):
+        for p in range(len(start)):
+            start[p] = inside(problem, p, ends[s, p])
+        end, heights[s], _ = climb(problem, start, max(_ROUGH, tolerance), max_steps, accelerate, stop)
+        for p in range(len(start)):
             ends[s, p] = end[p]
     winner = np.argmax(heights)
-    best, heights[winner], converged = climb(problem, ends[winner], tolerance, max_steps, accelerate, stop)
+    best, heights[winner], converged = climb(
+        problem, ends[winner][: len(start)], tolerance, max_steps, accelerate, stop
+    )
+    for p in range(len(start)):
+        ends[winner, p] = best[p]
 
-    # Swap the roles of the two states, and see whether a climb without the constraint gets higher.
-    mirrored = starts[0].copy()
-    for p in problem.members[problem.groups[0] :]:
-        mirrored[p] = min(max(0.8 if problem.is_guess[p] else 0.7, problem.limits[p, 0]), problem.limits[p, 1])
-    mirrored, height, _ = climb(free, mirrored, _ROUGH, max_steps, accelerate, stop)
-    binds = np.zeros(len(best), np.bool_)
+    # See whether a climb from the mirror image, without the constraint, gets higher.
+    for p in range(len(start)):
+        start[p] = inside(problem, p, mirror[p])
+    mirrored, height, _ = climb(free, start, _ROUGH, max_steps, accelerate, stop)
     for group in range(len(problem.groups) - 1):
         if problem.constrained and excess(problem, mirrored, group) > 0 and height > heights[winner] + _BINDING_GAIN:
             for member in range(problem.groups[group], problem.groups[group + 1]):
                 binds[problem.members[member]] = True
-    for p in range(len(best)):
-        ends[winner, p] = best[p]
-    return ends, heights, converged, binds
+    return converged

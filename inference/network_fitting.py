@@ -1,6 +1,6 @@
 """From a log to a trained network's labelled groups, by way of DTKT's choice of alpha."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from scipy.special import expit
 
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.log import Log
+from knowtrace.inference.checkpoints import Arrays, Checkpoints
 from knowtrace.inference.labelling import labels
+from knowtrace.inference.parts import run_parts, venue
 from knowtrace.inference.settings import Training
 from knowtrace.inference.training import MEASURES, Run, Trainer, part
-from knowtrace.inference.workers import progress_bar, run_tasks
+from knowtrace.inference.workers import progress_bar
 from knowtrace.models import unrolling
-from knowtrace.models.compilation import Bools
+from knowtrace.models.compilation import Floats
 from knowtrace.models.networks import AUC_BUDGET, DKVMN, DTKT, FAILURE_THRESHOLD
 
 
@@ -26,26 +28,34 @@ def train_network(
     alphas = _alphas(model, settings)
     trainer = Trainer.prepare(model, log, spread, settings, seed)
 
-    def train(alpha: float, stop: Bools) -> tuple[Run, dict[str, float]]:
-        def report(run: Run) -> None:
-            bar.set_postfix({"alpha": alpha} if alphas[1:] else {}, auc=f"{run.history[-1, -1]:.4f}", refresh=False)
-            bar.update()
+    def report(run: Run) -> None:
+        bar.set_postfix(auc=f"{run.history[-1, -1]:.4f}", refresh=False)
+        bar.update()
 
-        run = trainer.train(alpha, report, stop)
-        return run, _assess(trainer, run)
-
-    with progress_bar(label, None, " epochs") as bar:
-        runs, scores = zip(*run_tasks(train, alphas, None), strict=True)
+    client, _, checkpoints = venue()
+    parts, shown = [(trainer, alpha) for alpha in alphas], None if client is None else label
+    with progress_bar(None if shown else label, None, " epochs") as bar:
+        runs = run_parts(_trained, parts, shown, "network", report=report, checkpoints=checkpoints)
+    scores = [{name: own.item() for name, own in part(run, "score").items()} for run in runs]
     sweep = pd.DataFrame(scores, pd.Index(alphas, name="alpha"))
-    chosen, training = choose_alpha(sweep), _label_training(sweep, runs)
+    chosen, training = choose_alpha(sweep), _label_training(sweep, [run["history"] for run in runs])
     answers = np.bincount(trainer.training.steps.question_of_row, minlength=len(trainer.questions) + 1)[:-1]
     diagnostics = xr.Dataset({"answers": ("question", answers)}, {"question": labels(trainer.questions)})
-    parts = {"posterior": "mean", "posterior_sd": "sd"} if spread else {"posterior": "mean"}
+    kinds = {"posterior": "mean", "posterior_sd": "sd"} if spread else {"posterior": "mean"}
     return [
-        {name: _label_weights(model, trainer.questions, part(run.best, kind)) for name, kind in parts.items()}
+        {name: _label_weights(model, trainer.questions, part(run, kind)) for name, kind in kinds.items()}
         | {"diagnostics": diagnostics, "training": training.assign_attrs(alpha=alpha)}
         for alpha, run in sorted(zip(alphas, runs, strict=True), key=lambda pair: pair[0] != chosen)
     ]
+
+
+def _trained(
+    trainer: Trainer, alpha: float, report: Callable[[Run], None] | None = None, checkpoints: Checkpoints | None = None
+) -> Arrays:
+    """The best weights, the history and the scores."""
+    run = trainer.train(alpha, report, checkpoints)
+    scores = {f"{name}_score": own for name, own in _assess(trainer, run).items()}
+    return {name: np.asarray(own) for name, own in {**run.best, **scores, "history": run.history}.items()}
 
 
 def choose_alpha(sweep: pd.DataFrame) -> float:
@@ -90,9 +100,8 @@ def _label_weights(model: DKVMN, questions: list[str], weights: Mapping[str, Any
     return xr.Dataset(arrays, {"chain": [0], "draw": [0], "question": labels([*questions, ""])})
 
 
-def _label_training(sweep: pd.DataFrame, runs: Sequence[Run]) -> xr.Dataset:
+def _label_training(sweep: pd.DataFrame, tables: Sequence[Floats]) -> xr.Dataset:
     histories = [
-        xr.DataArray(run.history, [("epoch", np.arange(len(run.history)) + 1), ("measure", labels(MEASURES))])
-        for run in runs
+        xr.DataArray(own, [("epoch", np.arange(len(own)) + 1), ("measure", labels(MEASURES))]) for own in tables
     ]
     return sweep.to_xarray().assign(history=xr.concat(histories, sweep.index, join="outer"))

@@ -1,50 +1,48 @@
-"""The BKT family as NumPyro models, with skills apart or pooled."""
+"""Any posteriors of the BKT family as one NumPyro model, whose chains or particles are evaluated together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from knowtrace.inference.coordinates import Coordinates, transform
-from knowtrace.models.numpyro_adapter import log_likelihood_of
-from knowtrace.models.plan import Plan
-from knowtrace.models.problems import Problems, Space, rates_at
+from knowtrace.inference.workers import batches, cores, run_tasks
+from knowtrace.models.compilation import Floats, Ints
+from knowtrace.models.densities import Targets
+from knowtrace.models.numpyro_adapter import differentiable
+from knowtrace.models.packing import Packed
+
+#: Threads pay only for targets of this total size, which take about a millisecond.
+_WORTH_THREADS = 200_000
 
 
-def skill_model(problems: Problems) -> Callable[[jax.Array], None]:
-    """The model of the skills numbered `which`. Its one latent site, `shares`, is (which, parameters)."""
-    counts = [len(own) for own in problems.slots]
-    slots = np.array([np.resize(own, (max(counts), 5)) for own in problems.slots])
-    log_likelihood = log_likelihood_of(problems.plans, counts)
+def posterior_model(targets: Sequence[Packed], size: int) -> Callable[[jax.Array], None]:
+    """The model of the targets numbered `which`. Its one latent site, `position`, is (which, size)."""
+    log_density = differentiable(_evaluator(Targets.of(targets)))
 
-    def one_skill(shares: jax.Array, k: jax.Array) -> tuple[jax.Array, jax.Array]:
-        space = Space(*(jnp.asarray(own)[k] for own in problems.spaces))
-        values, room = space.values(shares)
-        return space.log_prior(values, room, jnp), rates_at(values, jnp.asarray(slots)[k])
+    def model(which: jax.Array) -> None:
+        with numpyro.plate("target", len(which)):
+            position = numpyro.sample("position", dist.ImproperUniform(dist.constraints.real, (), (size,)))
+            numpyro.factor("posterior", log_density(position, which))
 
-    def bkt(which: jax.Array) -> None:
-        with numpyro.plate("skill", len(which)):
-            shares = numpyro.sample("shares", dist.Uniform().expand([problems.parent.shape[1]]).to_event(1))
-            prior, rates = jax.vmap(one_skill)(shares, which)
-            numpyro.factor("prior", prior)
-            numpyro.factor("answers", log_likelihood(rates, which))
-
-    return bkt
+    return model
 
 
-def pooled_model(at: Coordinates) -> Callable[[jax.Array], None]:
-    """A pooled model, called as `skill_model`'s is. Its one latent site, `position`, is (1, coordinates)."""
-    log_likelihood = log_likelihood_of([Plan(at.pairs, at.roots)], [len(at.lower)])
+def _evaluator(targets: Targets) -> Callable[[Floats, Ints], Floats]:
+    """Chains step together, and one that waits for the others asks for its last point again. That is remembered."""
+    costs, last = np.diff(targets.starts[:, 0]), dict[bytes, tuple[Floats, Floats]]()
 
-    def pooled(which: jax.Array) -> None:
-        position = numpyro.sample("position", dist.ImproperUniform(dist.constraints.real, (), (1, len(at.centre))))
-        log_prior, rates = transform(
-            position[0], at, jnp, lambda array, where, values: jnp.asarray(array).at[where].add(values)
-        )
-        numpyro.factor("prior", log_prior)
-        numpyro.factor("answers", log_likelihood(rates, which[0]))
+    def evaluate(positions: Floats, which: Ints) -> Floats:
+        unknown = np.full_like(positions, np.nan), np.full((len(which), 1 + positions.shape[1]), np.nan)
+        before, results = last.pop(which.tobytes(), unknown)
+        moved = np.flatnonzero((positions != before).any(axis=1))
+        if (total := costs[which[moved]].sum()) > _WORTH_THREADS:
+            parts = [moved[own] for own in batches(costs[which[moved]], total / cores())]
+            results[moved] = np.vstack(run_tasks(lambda own: targets.evaluate(positions[own], which[own]), parts))
+        else:
+            results[moved] = targets.evaluate(positions[moved], which[moved])
+        last[which.tobytes()] = positions, results.copy()
+        return results
 
-    return pooled
+    return evaluate

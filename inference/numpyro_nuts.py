@@ -1,6 +1,5 @@
-"""NUTS on the NumPyro models. Every chain of every skill is its own sampler, and they step side by side."""
+"""NUTS by NumPyro. Every chain of every target is its own sampler, and they step side by side."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,33 +8,32 @@ import numpy as np
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import potential_energy
 
-from knowtrace.inference.chains import STATISTICS, Chains, Run
-from knowtrace.inference.coordinates import Coordinates
-from knowtrace.inference.numpyro_model import pooled_model, skill_model
-from knowtrace.inference.workers import progress_bar
-from knowtrace.models.problems import Problems
+from knowtrace.inference.chains import STATISTICS, Run
+from knowtrace.inference.checkpoints import Arrays
+from knowtrace.inference.numpyro_model import posterior_model
+from knowtrace.inference.parts import run_whole
+from knowtrace.inference.workers import check_stop, progress_bar
+from knowtrace.models.numpyro_adapter import TRACING
 
 #: A warm-up cannot learn the correlations of more parameters than this.
 _MOST_DENSE = 16
 
 
-def sample_skills(problems: Problems, run: Run, label: str | None) -> Chains:
-    return _sample(skill_model(problems), "shares", problems.parent.shape[1] <= _MOST_DENSE, run, label)
+def sample(run: Run, label: str | None) -> Arrays:
+    return run_whole(_chains_in_step, run, label=label)
 
 
-def sample_pooled(at: Coordinates, run: Run, label: str | None) -> Chains:
-    return _sample(pooled_model(at), "position", False, run, label)
-
-
-def _sample(model: Callable[[jax.Array], None], site: str, dense_mass: bool, run: Run, label: str | None) -> Chains:
+def _chains_in_step(run: Run, label: str | None = None) -> Arrays:
+    lanes, size = run.seeds.shape, run.starts.shape[-1]
+    model = posterior_model(run.targets, size)
     begin, transition = hmc(potential_fn_gen=lambda k: partial(potential_energy, model, (k[None],), {}))
 
     def start(position: jax.Array, seed: jax.Array, k: jax.Array) -> Any:
         return begin(
-            {site: position[None]},
+            {"position": position[None]},
             run.warmup,
             step_size=0.1,
-            dense_mass=dense_mass,
+            dense_mass=size <= _MOST_DENSE,
             target_accept_prob=run.target_accept,
             trajectory_length=None,
             model_args=(k,),
@@ -45,7 +43,7 @@ def _sample(model: Callable[[jax.Array], None], site: str, dense_mass: bool, run
     def step(state: Any, k: jax.Array) -> tuple[Any, dict[str, jax.Array]]:
         state = transition(state, model_args=(k,))
         return state, {
-            "positions": state.z[site][0],
+            "positions": state.z["position"][0],
             "diverging": state.diverging,
             "lp": -state.potential_energy,
             "energy": state.energy,
@@ -54,17 +52,17 @@ def _sample(model: Callable[[jax.Array], None], site: str, dense_mass: bool, run
             "acceptance_rate": state.accept_prob,
         }
 
-    lanes = run.seeds.shape
-    which = np.repeat(run.which, lanes[1])
+    which = np.repeat(np.arange(lanes[0]), lanes[1])
     kept = {name: np.empty((len(which), run.steps), dtype) for name, dtype in STATISTICS.items()}
-    kept["positions"] = np.empty((len(which), run.steps, run.starts.shape[-1]))
+    kept["positions"] = np.empty((len(which), run.steps, size))
     with jax.enable_x64(), progress_bar(label, run.warmup + run.steps, "step") as bar:
-        state = jax.jit(jax.vmap(start))(run.starts.reshape(len(which), -1), run.seeds.ravel(), which)
-        advance = jax.jit(jax.vmap(step))
+        with TRACING:
+            state = jax.jit(jax.vmap(start))(run.starts.reshape(len(which), -1), run.seeds.ravel(), which)
+            advance = jax.jit(jax.vmap(step)).lower(state, which).compile()
         for position in range(-run.warmup, run.steps):
+            check_stop()
             state, record = jax.block_until_ready(advance(state, which))
             for name, values in record.items() if position >= 0 else ():
                 kept[name][:, position] = values
             bar.update()
-    kept = {name: values.reshape(*lanes, *values.shape[1:]) for name, values in kept.items()}
-    return Chains(kept.pop("positions"), kept)
+    return {name: values.reshape(*lanes, *values.shape[1:]) for name, values in kept.items()}

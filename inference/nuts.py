@@ -1,7 +1,6 @@
 """NUTS for either back end: where chains start, and how a failed skill is resampled."""
 
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -9,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from knowtrace.inference.chains import Run, Sampler, check, fails
+from knowtrace.inference.chains import Run, check, fails
 from knowtrace.inference.estimate import Estimate
 from knowtrace.inference.modes import sampler_modes
 from knowtrace.inference.settings import Nuts
 from knowtrace.models.compilation import Bools, Floats, Ints
+from knowtrace.models.packing import Packed
 from knowtrace.models.problems import Problems
 
 #: A mode this far below the best one, in log-probability, holds too little mass to deserve a chain.
@@ -31,11 +31,6 @@ class Posteriors(NamedTuple):
     statistics: dict[str, NDArray[Any]]
 
 
-def back_end(name: str) -> Any:
-    """The module with that library's `sample_skills` and `sample_pooled`."""
-    return import_module(f"knowtrace.inference.{name}_nuts")
-
-
 def sample_posterior(problems: Problems, settings: Nuts, backend: str, seed: int, label: str | None) -> Estimate:
     """Each skill by itself."""
     rng, modes = np.random.default_rng(seed), sampler_modes(problems, seed, label)
@@ -44,11 +39,11 @@ def sample_posterior(problems: Problems, settings: Nuts, backend: str, seed: int
 
     def values_at(logits: Floats, which: Ints) -> Floats:
         """A constant has no R-hat, so a fixed parameter's share stands in for it."""
-        pairs = zip(which, expit(logits), strict=True)
-        return np.array([np.where(problems.fixed[k], own, problems.space(k).values(own)[0]) for k, own in pairs])
+        shares = expit(logits)
+        return np.where(problems.fixed[which, None, None], shares, problems.values(shares, which))
 
-    sampler = partial(back_end(backend).sample_skills, problems)
-    found = sample_with_retries(sampler, starts, values_at, settings, rng, label)
+    targets = [problems.target(k) for k in range(len(problems))]
+    found = sample_with_retries(targets, starts, values_at, settings, backend, rng, label)
     checks = found.checks | {
         name: np.where(problems.fixed, np.nan, found.checks[name]) for name in ("r_hat", "ess_bulk")
     }
@@ -56,10 +51,11 @@ def sample_posterior(problems: Problems, settings: Nuts, backend: str, seed: int
 
 
 def sample_with_retries(
-    sampler: Sampler,
+    targets: list[Packed],
     starts: Floats,
     values_at: Callable[[Floats, Ints], Floats],
     settings: Nuts,
+    backend: str,
     rng: np.random.Generator,
     label: str | None,
     checked: int | None = None,
@@ -68,23 +64,23 @@ def sample_with_retries(
 
     Only the first `checked` values, by default all, decide that.
     """
-    results: dict[str, NDArray[Any]] = {}
+    sample, results = import_module(f"knowtrace.inference.{backend}_nuts").sample, dict[str, NDArray[Any]]()
     which = everything = np.arange(len(starts))
     for retry in range(settings.retries + 1):
         thin = _GROWTH**retry
         run = Run(
-            which,
+            [targets[k] for k in which],
             starts,
             rng.integers(2**32, size=starts.shape[:2], dtype=np.uint32),
             warmup=settings.warmup * (retry + 1),
             steps=settings.draws * thin,
             target_accept=1 - (1 - settings.target_accept) / _GROWTH ** min(retry, 2),
         )
-        chains = sampler(run, f"{label}, resampling" if label and retry else label)
-        positions = chains.positions[:, :, thin - 1 :: thin]
-        statistics = {name: values[:, :, thin - 1 :: thin] for name, values in chains.statistics.items()}
+        chains = sample(run, f"{label}, resampling" if label and retry else label)
+        statistics = {name: values[:, :, thin - 1 :: thin] for name, values in chains.items()}
+        positions = statistics.pop("positions")
         # Thinning must not hide a divergence.
-        statistics["diverging"] = chains.statistics["diverging"].reshape(*positions.shape[:3], thin).max(axis=-1)
+        statistics["diverging"] = chains["diverging"].reshape(*positions.shape[:3], thin).max(axis=-1)
         values = values_at(positions, which)
         checks = check(values[..., :checked], statistics["diverging"]) | {"retries": np.full(len(which), retry)}
         for name, found in {"values": values, **statistics, **checks}.items():

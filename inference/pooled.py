@@ -1,13 +1,13 @@
 """Pooled models by `map`, `svi` or `nuts`."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from knowtrace.inference.coordinates import coordinates_of, values_at
+from knowtrace.inference.coordinates import Coordinates
 from knowtrace.inference.laplace import Pooled, find_mode
+from knowtrace.inference.nuts import sample_with_retries
 from knowtrace.inference.settings import Mode, Nuts, Svi, require_room
 from knowtrace.models.compilation import Floats
 from knowtrace.models.pooling import Design
@@ -45,25 +45,18 @@ def fit_pooled(pooled: Pooled, settings: Settings, backend: str, seed: int, labe
     design, mode = pooled.design, find_mode(pooled, label)
     if isinstance(settings, Mode):
         return PooledDraws(design, mode.centre[None, None], mode.log_spreads[None, None], mode.converged, {}, {})
-    at, rng, n_spreads = coordinates_of(pooled, mode), np.random.default_rng(seed), len(design.varying)
+    at, rng, n_spreads = Coordinates.of(pooled, mode), np.random.default_rng(seed), len(design.varying)
 
     def spreads_first(positions: Floats, which: Any = None) -> Floats:
-        return np.roll(values_at(positions, at)[..., : design.size + n_spreads], n_spreads, axis=-1)
+        return np.roll(at.values_at(positions)[..., : design.size + n_spreads], n_spreads, axis=-1)
 
     if isinstance(settings, Svi):
         from knowtrace.inference.svi import approximate_pooled
 
-        drawn = spreads_first(approximate_pooled(at, settings, seed, label))[None]
+        drawn = spreads_first(approximate_pooled(at.target, len(at.table), settings, seed, label))[None]
         return PooledDraws(design, drawn[..., n_spreads:], drawn[..., :n_spreads], mode.converged, {}, {})
-    from knowtrace.inference import nuts
-
-    sampler, starts = (
-        partial(nuts.back_end(backend).sample_pooled, at),
-        rng.normal(size=(1, settings.chains, len(at.centre))),
-    )
-    found = nuts.sample_with_retries(
-        sampler, starts, spreads_first, settings, rng, label, n_spreads + len(design.centred)
-    )
+    starts, checked = rng.normal(size=(1, settings.chains, len(at.table))), n_spreads + len(design.centred)
+    found = sample_with_retries([at.target], starts, spreads_first, settings, backend, rng, label, checked)
     checks = {name: (np.min if name == "ess_bulk" else np.max)(values) for name, values in found.checks.items()}
     statistics = {name: values[0] for name, values in found.statistics.items()}
     log_spreads, coefficients = np.split(found.values[0], [n_spreads], axis=-1)

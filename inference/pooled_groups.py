@@ -27,7 +27,7 @@ def pooled_groups(
 ) -> dict[str, xr.Dataset]:
     model, names, classes = skills.model, skills.log.skills, Classes.of(skills)
     effects = effects_of(classes)
-    pooled = Pooled(effects.design, skills, classes.index)
+    pooled = Pooled.of(effects.design, skills, classes.index)
     found = fit_pooled(pooled, settings, backend, seed, label)
 
     shared, n_terms, shape = len(effects.design.centred), len(skill_terms(model)), found.coefficients.shape[:2]

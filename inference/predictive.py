@@ -9,7 +9,7 @@ from knowtrace.datasets.log import codes
 from knowtrace.inference.labelling import labels
 from knowtrace.inference.tracing import in_batches
 from knowtrace.inference.workers import run_tasks
-from knowtrace.models.compilation import Bools, Floats, Ints
+from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.filtering import run_filter
 from knowtrace.models.likelihood import sequence_log_likelihoods
 from knowtrace.models.rate_table import Applied
@@ -26,14 +26,14 @@ def planned_log_likelihood(skills: Skills, draws: Floats, label: str | None) -> 
     student = codes(skills.log.frame, "student")[skills.rows[skills.bounds[:-1]]]
     totals = np.zeros((draws.shape[1], len(students)))
 
-    def add(start: int, stop: Bools) -> None:
+    def add(start: int) -> None:
         batch = slice(start, start + _DRAWS_AT_ONCE)
         for k, (plan, positions) in enumerate(plans):
             tables = np.ascontiguousarray(skills.model.rates(draws[k, batch]))
             distinct = np.array([sequence_log_likelihoods(rates, *plan) for rates in tables])
             totals[batch, student[first[k] : first[k + 1]]] += distinct[:, positions]
 
-    run_tasks(add, range(0, len(totals), _DRAWS_AT_ONCE), label, "batch")
+    run_tasks(add, range(0, len(totals), _DRAWS_AT_ONCE), label)
     return totals
 
 
@@ -85,14 +85,14 @@ def tally(
     at_once = max(1, _ATTEMPTS_AT_ONCE // len(skills.correct))
     batches = [rates[start : start + at_once] for start in range(0, len(rates), at_once)]
 
-    def run(task: tuple[Floats, np.random.SeedSequence], stop: Bools) -> Ints:
+    def run(task: tuple[Floats, np.random.SeedSequence]) -> Ints:
         counts = np.zeros((len(task[0]), len(habits.first_cell) if kind is None else kind.max() + 1, 2), np.int32)
         for copy, sequence, like, correct in habits.replicate(task[0], class_index, np.random.default_rng(task[1])):
             cell = copy * counts.shape[1] + (sequence if kind is None else kind[like])
             np.add.at(counts.ravel(), 2 * cell + correct, np.int32(1))
         return np.array([counts.sum(axis=2, dtype=np.int32), counts[..., 1]])
 
-    return np.concatenate(run_tasks(run, list(zip(batches, seed.spawn(len(batches)), strict=True)), label, "batch"), 1)
+    return np.concatenate(run_tasks(run, list(zip(batches, seed.spawn(len(batches)), strict=True)), label), 1)
 
 
 def observed(skills: Skills) -> xr.Dataset:

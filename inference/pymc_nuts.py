@@ -1,114 +1,97 @@
-"""NUTS on the PyMC models, by nutpie. A model is compiled once, and each skill or design is swapped in as data."""
+"""NUTS by nutpie. A PyMC model is compiled once for each size, and every posterior is swapped into it as data."""
 
 import sys
+import threading
 import warnings
-from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import nutpie
 import pyarrow as pa
 import pymc as pm
-import pytensor.tensor as pt
-from scipy.special import logit
 from tqdm.auto import tqdm
 
-from knowtrace.inference.chains import STATISTICS, Chains, Run
-from knowtrace.inference.coordinates import Coordinates, transform
-from knowtrace.inference.workers import run_tasks
-from knowtrace.models.compilation import Bools
-from knowtrace.models.problems import Problems, Space, rates_at
-from knowtrace.models.pymc_adapter import log_likelihood
+from knowtrace.inference.chains import STATISTICS, Run
+from knowtrace.inference.checkpoints import Arrays
+from knowtrace.inference.parts import joined, run_parts, venue
+from knowtrace.inference.workers import batches, check_stop
+from knowtrace.models.compilation import Floats
+from knowtrace.models.packing import Packed
+from knowtrace.models.pymc_adapter import log_density_op
 
 _NUTPIE_NAMES = {"lp": "logp", "acceptance_rate": "mean_tree_accept"}
-_UNLIMITED = {"lower": 0.0, "upper": 1.0, "fixed": 0.0}
-#: Compiled models: one skill's by their sizes, and pooled ones by their number of coordinates.
-_COMPILED: dict[Hashable, Any] = {}
+#: A part has about so many transitions times the size of their targets, where nutpie's own work counts as `_OVERHEAD`.
+_PART, _OVERHEAD = 4_000_000, 300
+#: PyTensor compiles in one thread at a time.
+_COMPILING = threading.Lock()
 
 
-def skill_model(like: Space, limited: bool) -> Any:
-    """One skill's `pm.Model`, whose data are `pairs`, `roots`, `slots` and a `Space`. Its limits may be left out."""
-    with pm.Model(check_bounds=False) as built:
-        pairs, roots = (pm.Data(name, np.zeros((0, 2), np.int32)) for name in ("pairs", "roots"))
-        given = {name: pm.Data(name, own, shape=own.shape) for name, own in _space_data(like, limited).items()}
-        space, slots = Space(**{**_UNLIMITED, **given}), pm.Data("slots", np.zeros((0, 5), np.intp))
-        values, room = space.values(pm.Uniform("shares", shape=like.lower.shape))
-        pm.Potential("prior", space.log_prior(values, room, pt))
-        pm.Potential("answers", log_likelihood(rates_at(values, slots), pairs, roots))
-    return built
-
-
-def _space_data(space: Space, limited: bool) -> dict[str, Any]:
-    return {name: own for name, own in space._asdict().items() if limited or name not in _UNLIMITED}
-
-
-def pooled_model(at: Coordinates) -> Any:
-    """A pooled `pm.Model`, whose data are the fields of `at`."""
-    with pm.Model(check_bounds=False) as built:
-        data = Coordinates(*(pm.Data(name, value) for name, value in at._asdict().items()))
-        position = pm.Flat("position", shape=at.centre.shape)
-        log_prior, rates = transform(position, data, pt, lambda array, where, values: array[where].inc(values))
-        pm.Potential("prior", log_prior)
-        pm.Potential("answers", log_likelihood(rates, data.pairs, data.roots))
-    return built
-
-
-def sample_skills(problems: Problems, run: Run, label: str | None) -> Chains:
-    like, limited = problems.space(0), bool((problems.limits != (0, 1)).any())
-    compiled = _compiled((like.rivals.shape, limited), lambda: skill_model(like, limited), label)
-
-    def with_skill(k: int) -> Any:
-        own = _space_data(problems.space(k), limited)
-        return compiled.with_data(**problems.plans[k]._asdict(), slots=problems.slots[k], **own)
-
-    chains = _sample(with_skill, "shares", run, label)
-    return replace(chains, positions=logit(chains.positions))
-
-
-def sample_pooled(at: Coordinates, run: Run, label: str | None) -> Chains:
-    compiled = _compiled(len(at.centre), lambda: pooled_model(at), label).with_data(**at._asdict())
-    return _sample(lambda k: compiled, "position", run, label)
-
-
-def _compiled(key: Hashable, build: Callable[[], Any], label: str | None) -> Any:
-    if key not in _COMPILED:
-        if label:
-            tqdm.write(f"{label}: compiling", sys.stderr)
-        with warnings.catch_warnings():
-            # PyTensor looks for a BLAS library for its C back end, which plays no part here.
-            warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
-            _COMPILED[key] = nutpie.compile_pymc_model(build(), backend="numba")
-    return _COMPILED[key]
-
-
-def _sample(compiled: Callable[[int], Any], variable: str, run: Run, label: str | None) -> Chains:
+def sample(run: Run, label: str | None) -> Arrays:
+    """Each chain is a sampler of its own."""
     lanes, size = run.seeds.shape, run.starts.shape[-1]
-    drawn = np.empty((*lanes, run.steps, size))
-    statistics = {name: np.empty((*lanes, run.steps), dtype) for name, dtype in STATISTICS.items()}
+    if venue().client is None:
+        with _COMPILING:
+            if label and not _compiled.cache_info().currsize:
+                tqdm.write(f"{label}: compiling", sys.stderr)
+            _compiled(size)
+    chains = [(run.targets[k], run.starts[k, c], int(run.seeds[k, c])) for k, c in np.ndindex(lanes)]
+    costs = [(run.warmup + run.steps) * (len(target.ints) + _OVERHEAD) for target, _, _ in chains]
+    parts = [(chains[own], run.warmup, run.steps, run.target_accept) for own in batches(costs, _PART)]
+    found = joined(run_parts(_chains, parts, label, "chain", [len(part[0]) for part in parts]))
+    return {name: values.reshape(*lanes, *values.shape[1:]) for name, values in found.items()}
 
-    def one_chain(lane: tuple[int, ...], stop: Bools) -> None:
-        sampler = nutpie.sample(
-            replace(compiled(run.which[lane[0]]), initial_point_func=lambda seed: run.starts[lane].copy()),
-            chains=1,
-            cores=1,
-            tune=run.warmup,
-            draws=run.steps,
-            target_accept=run.target_accept,
-            seed=int(run.seeds[lane]),
-            progress_bar=False,
-            return_raw_trace=True,
-            blocking=False,
-        )
-        while not stop[0]:
+
+def posterior_model(size: int) -> Any:
+    """A `pm.Model` whose data are a `Packed` target."""
+    with pm.Model() as built:
+        target = pm.Data("ints", np.zeros(0, np.int32)), pm.Data("floats", np.zeros(0))
+        pm.Potential("posterior", log_density_op(pm.Flat("position", shape=size), *target))
+    return built
+
+
+@cache
+def _compiled(size: int) -> Any:
+    with warnings.catch_warnings():
+        # PyTensor looks for a BLAS library for its C back end, which plays no part here.
+        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
+        return nutpie.compile_pymc_model(posterior_model(size), backend="numba")
+
+
+def _chains(chains: list[tuple[Packed, Floats, int]], warmup: int, steps: int, target_accept: float) -> Arrays:
+    found = [_chain(*own, warmup, steps, target_accept) for own in chains]
+    return {name: np.stack([own[name] for own in found]) for name in found[0]}
+
+
+def _chain(target: Packed, start: Floats, seed: int, warmup: int, steps: int, target_accept: float) -> Arrays:
+    with _COMPILING:
+        compiled = _compiled(len(start))
+    sampler = nutpie.sample(
+        replace(compiled.with_data(**target._asdict()), initial_point_func=lambda seed: start.copy()),
+        chains=1,
+        cores=1,
+        tune=warmup,
+        draws=steps,
+        target_accept=target_accept,
+        seed=seed,
+        progress_bar=False,
+        return_raw_trace=True,
+        blocking=False,
+    )
+    trace = None
+    try:
+        while trace is None:
+            check_stop()
             with suppress(TimeoutError):
-                draws, stats = (pa.record_batch(part[0]) for part in sampler.wait(timeout=0.2).get_arrow_trace())
-                drawn[lane] = draws[variable].flatten().to_numpy().reshape(-1, size)[-run.steps :]
-                for name, kept in statistics.items():
-                    kept[lane] = stats[_NUTPIE_NAMES.get(name, name)].to_numpy(zero_copy_only=False)[-run.steps :]
-                return
-        sampler.cancel()
-
-    run_tasks(one_chain, list(np.ndindex(lanes)), label, "chain")
-    return Chains(drawn, statistics)
+                trace = sampler.wait(timeout=0.2).get_arrow_trace()
+    finally:
+        if trace is None:
+            sampler.cancel()
+    draws, stats = (pa.record_batch(part[0])[-steps:] for part in trace)
+    found = {
+        name: stats[_NUTPIE_NAMES.get(name, name)].to_numpy(zero_copy_only=False).astype(kind)
+        for name, kind in STATISTICS.items()
+    }
+    return {"positions": draws["position"].flatten().to_numpy().reshape(steps, -1), **found}

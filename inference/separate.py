@@ -15,8 +15,8 @@ from knowtrace.inference.levels import skill_means, with_levels
 from knowtrace.inference.settings import Em, Nuts, Search, Svi, require_room
 from knowtrace.models.classes import Classes
 from knowtrace.models.compilation import Floats
-from knowtrace.models.likelihood import value_and_gradient
-from knowtrace.models.problems import Problems, level_problems, rates_at
+from knowtrace.models.likelihood import rates_at, value_and_gradient
+from knowtrace.models.problems import Problems, level_problems
 from knowtrace.models.skills import Skills
 
 Settings = Search | Nuts | Svi
@@ -67,11 +67,10 @@ def _estimate(problems: Problems, settings: Settings, backend: str, seed: int, l
 
 def _with_checks(problems: Problems, estimate: Estimate) -> Estimate:
     """Add what only each skill's own parameters can tell: its log-likelihood, and which guesses meet the constraint."""
-    means, heights, binds = estimate.values.mean(axis=(1, 2)), [], estimate.binds.copy()
-    for k, mean in enumerate(means):
-        heights.append(value_and_gradient(rates_at(mean, problems.slots[k]), *problems.plans[k])[0])
-        space = problems.space(k)._replace(lower=0, upper=1)
-        binds[k] |= (space.is_guess > 0) & (np.abs(space.room(mean) - mean) < NEAR)
+    means = estimate.values.mean(axis=(1, 2))
+    each = zip(means, problems.slots, problems.plans, strict=True)
+    heights = [value_and_gradient(rates_at(mean, slots), *plan)[0] for mean, slots, plan in each]
+    binds = estimate.binds | (np.abs(problems.slack(means)) < NEAR)
     return replace(estimate, binds=binds, checks={**estimate.checks, "log_likelihood": np.array(heights)})
 
 

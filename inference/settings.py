@@ -1,7 +1,6 @@
 """Each method's settings, with their defaults. `knowtrace.fit` takes them as keywords."""
 
 from dataclasses import dataclass
-from os import PathLike
 
 from knowtrace.datasets.errors import DataError, require_count, require_known
 
@@ -132,7 +131,6 @@ class Training:
         learning_rate: Adam's.
         batch: Answers in each update. By default 2,048, or fewer for a small log.
         window: How many answers back a gradient reaches. Memory itself is never cut.
-        checkpoint: A folder in which each epoch is saved. The same call then resumes where it stopped.
     """
 
     epochs: int = 200
@@ -141,7 +139,6 @@ class Training:
     learning_rate: float = 0.01
     batch: int | None = None
     window: int = 64
-    checkpoint: str | PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         require_count("epochs", self.epochs)

@@ -1,14 +1,13 @@
 """A fit applied to a log: predictions and mastery, averaged over the posterior."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from knowtrace.datasets.log import first_rows
 from knowtrace.inference.labelling import INTERVAL
-from knowtrace.inference.workers import run_tasks
+from knowtrace.inference.workers import batches, run_tasks
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.filtering import run_filter, run_smoother
 from knowtrace.models.rate_table import Applied
@@ -60,10 +59,8 @@ def mean_and_ends(draws: Floats) -> Floats:
 def in_batches(applied: Applied, work: Callable[[Ints], Floats], label: str | None) -> list[Floats]:
     """Run `work` on the bounds of batches of whole sequences."""
     bounds = applied.skills.bounds
-    batch = bounds[:-1] * applied.draws // _CELLS
-    edges = [*np.flatnonzero(np.diff(batch, prepend=-1)), len(batch)]
     return run_tasks(
-        lambda own, stop: work(own), [bounds[start : end + 1] for start, end in pairwise(edges)], label, "batch"
+        work, [bounds[own.start : own.stop + 1] for own in batches(np.diff(bounds) * applied.draws, _CELLS)], label
     )
 
 

@@ -1,13 +1,9 @@
 """One network, trained in minibatches until its loss on the validation students stops falling."""
 
 import math
-import threading
-from collections.abc import Callable
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -22,13 +18,15 @@ from sklearn.metrics import roc_auc_score
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.folds import hold_out
 from knowtrace.datasets.log import Log
-from knowtrace.inference import checkpoints
+from knowtrace.inference.checkpoints import Checkpoints, restore, store
 from knowtrace.inference.settings import MOST_WEIGHTS, Training
+from knowtrace.inference.workers import check_stop
 from knowtrace.models import unrolling
-from knowtrace.models.compilation import Bools, Floats, power_of_two
+from knowtrace.models.compilation import Floats, power_of_two
 from knowtrace.models.dkvmn import Weights
 from knowtrace.models.lanes import Lanes, Window
 from knowtrace.models.networks import DKVMN, DTKT
+from knowtrace.models.numpyro_adapter import TRACING
 from knowtrace.models.numpyro_network import Batch, guide, network
 from knowtrace.models.penalties import draw_sample
 from knowtrace.models.steps import Steps
@@ -44,8 +42,6 @@ _HIDDEN = 0.005
 _AVERAGED = 50
 #: How far the log of a spread may have to move, from its start to its prior's.
 _WIDENING = 4.0
-#: NumPyro's handlers share one stack, so only one thread at a time may trace a model.
-_TRACING = threading.Lock()
 
 
 class Optimiser(NamedTuple):
@@ -76,7 +72,6 @@ class Trainer:
     spread: bool
     settings: Training
     seed: int
-    digest: str
     questions: list[str]
     training: Lanes
     validation: Lanes | None
@@ -96,19 +91,21 @@ class Trainer:
         validation = None if held is None else unrolling.in_lanes(Steps.from_log(model, held, questions))
         # Each run is given its alpha as data, so all alphas share their compiled code and their checkpoints' names.
         model = replace(model, alpha=0.0) if isinstance(model, DTKT) else model
-        digest = "" if settings.checkpoint is None else log.digest()
-        return cls(model, spread, settings, seed, digest, questions, training, validation)
+        return cls(model, spread, settings, seed, questions, training, validation)
 
-    def train(self, alpha: float, report: Callable[[Run], None], stop: Bools) -> Run:
-        """Train from the checkpoint, or else from random weights. A true `stop[0]` raises CancelledError."""
-        run, file = self.start(), self._file(alpha)
-        if file:
-            run = checkpoints.restore(file, run)
+    def train(self, alpha: float, report: Callable[[Run], None] | None, checkpoints: Checkpoints | None) -> Run:
+        """Train from the last epoch that was kept, or else from random weights."""
+        # A run may go on for longer than was first asked, so its limits are no part of its name.
+        course = replace(self, settings=replace(self.settings, epochs=1, patience=1))
+        run, file = self.start(), checkpoints and checkpoints.file(self.model.name, (course, alpha))
+        if file and (kept := restore(file)):
+            run = jax.tree.unflatten(jax.tree.structure(run), [kept[f"leaf {k}"] for k in range(len(kept))])
         while len(run.history) < min(self.settings.epochs, self.best_epoch(run) + self.patience):
-            run = self.conclude(run, *self.descend(run, alpha, stop), alpha)
+            run = self.conclude(run, *self.descend(run, alpha), alpha)
             if file:
-                checkpoints.store(file, run)
-            report(run)
+                store(file, {f"leaf {k}": leaf for k, leaf in enumerate(jax.tree.leaves(run))})
+            if report:
+                report(run)
         return run
 
     @property
@@ -141,13 +138,12 @@ class Trainer:
         run = Run(optimiser, run.best, history)
         return run._replace(best=optimiser.average) if self.best_epoch(run) == len(history) else run
 
-    def descend(self, run: Run, alpha: float, stop: Bools) -> tuple[Optimiser, float]:
+    def descend(self, run: Run, alpha: float) -> tuple[Optimiser, float]:
         """One pass over the training students, and its loss per answer."""
         optimiser, update, losses = run.optimiser, self._programs()[1], []
         rng = np.random.default_rng([self.seed, len(run.history)])
         for window in self.training.windows(rng):
-            if stop[0]:
-                raise CancelledError
+            check_stop()
             hidden = rng.random(window.step.shape) < _HIDDEN
             window = window._replace(question=np.where(hidden, len(self.questions), window.question))
             optimiser, loss = update(optimiser, self._batch(window, alpha, rng))
@@ -174,17 +170,9 @@ class Trainer:
     def _programs(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
         return _programs(self.model, len(self.questions), self.spread, self.settings.learning_rate)
 
-    def _file(self, alpha: float) -> Path | None:
-        if self.settings.checkpoint is None:
-            return None
-        # A run may go on for longer than was first asked, so its limits are no part of its name.
-        course = replace(self.settings, checkpoint=None, epochs=1, patience=1)
-        identity = (version("knowtrace"), self.model, self.spread, course, int(self.seed), self.digest, float(alpha))
-        return checkpoints.checkpoint_path(Path(self.settings.checkpoint).expanduser(), self.model.name, *identity)
 
-
-def part(parameters: Weights, kind: str) -> Weights:
-    """The `mean` or the `sd` of each array of weights, from the guide's parameters."""
+def part(parameters: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    """The entries of one kind, such as the `mean` or the `sd` of each array of weights, under their plain names."""
     return {name.removesuffix(f"_{kind}"): value for name, value in parameters.items() if name.endswith(f"_{kind}")}
 
 
@@ -195,12 +183,12 @@ def _programs(model: DKVMN, n_questions: int, spread: bool, rate: float) -> tupl
     svi = SVI(program, family, optax.adam(rate, b2=0.99), Trace_ELBO())
 
     def start(key: Array, batch: Batch) -> Optimiser:
-        with _TRACING:
+        with TRACING:
             state = svi.init(key, batch)
         return Optimiser(state, svi.get_params(state))
 
     def update(optimiser: Optimiser, batch: Batch) -> tuple[Optimiser, Array]:
-        with _TRACING:
+        with TRACING:
             state, loss = svi.update(optimiser.svi, batch)
         # Early on the average is shorter, so that the random start soon drops out of it.
         share = jnp.maximum(1 / _AVERAGED, 4 / (state.optim_state[0] + 3))

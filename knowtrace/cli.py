@@ -121,11 +121,16 @@ def _analysis(parser: argparse.ArgumentParser) -> None:
 
 
 def _output(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add: Callable[..., object] = parser.add_argument
     add("--out", type=Path, default=Path("results"), metavar="DIR", help="where to write (default: results)")
     add("--backend", help="for nuts: pymc (the default) or numpyro")
     add("--seed", type=int, default=0, help="the same seed gives the same fit (default: 0)")
     add("--quiet", action="store_true", help="show no progress and no summary")
+    add = _group(parser, "venue", "long runs")
+    add(
+        "--scheduler", dest="client", metavar="ADDRESS", help="fit on this Dask cluster (default: this machine's cores)"
+    )
+    add("--checkpoint", type=Path, metavar="DIR", help="keep finished parts here (default: in --out, until done)")
     _reading(parser)
 
 
@@ -191,9 +196,6 @@ def _modelling(parser: argparse.ArgumentParser, default: str = "bkt, and bkt-st 
     add("--learning-rate", type=float, help="networks: Adam's rate")
     add("--batch", type=int, help="networks: the answers in each update")
     add("--window", type=int, help="networks: how many answers back a gradient reaches")
-    add(
-        "--checkpoint", type=Path, metavar="DIR", help="networks: keep checkpoints here (default: in --out, until done)"
-    )
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from knowtrace.datasets.writing import staged, write_csv
 from knowtrace.inference.diagnosis import FLAGS
 from knowtrace.jobs import Assignments, columns_of, plan_jobs
 from knowtrace.models.catalogue import default_models
-from knowtrace.paths import CHECKPOINTS, discard_checkpoints, load_fit, protect, read_data, read_folds
+from knowtrace.paths import load_fit, protect, read_data, read_folds, resumable
 
 
 def fit(
@@ -21,6 +21,7 @@ def fit(
     reading: Mapping[str, Any],
     only_skill: list[str] | None,
     out: Path,
+    venue: Mapping[str, Any],
     log_likelihood: bool,
     student_ids: bool,
     predictive: bool,
@@ -35,7 +36,7 @@ def fit(
         raise DataError("--networks adds an audit to the report. To fit a network alone, name it with --model.")
     if networks is None:
         networks = report and not data and not (modelling["models"] or modelling["method"])
-    planned = plan_jobs(log, out / CHECKPOINTS, networks=networks, **modelling)
+    planned = plan_jobs(log, networks=networks, **modelling)
     jobs = planned[: len(set(modelling["models"] or default_models(log)))]
     audited = planned if any(isinstance(job.model, kt.DKVMN) for job in planned) else []
     if predictive and any(getattr(job.model, "varied", False) for job in jobs):
@@ -50,7 +51,7 @@ def fit(
         from knowtrace.analysis.report import files_beside, write_page
 
     fits = []
-    with staged(out, files_beside(out / "report.html") if report else ()) as scratch:
+    with resumable(out, venue), staged(out, files_beside(out / "report.html") if report else ()) as scratch:
         for model, keywords in jobs:
             fitted = kt.fit(log, model, seed=seed, progress=not quiet, **keywords)
             if isinstance(fitted, kt.BKTFit) and (log_likelihood or student_ids):
@@ -70,7 +71,6 @@ def fit(
                 files.insert(-1, f"{result.name}.nc")
                 say(f"\n{result}")
             write_page([*fits, *analyses], scratch / "report.html")
-    discard_checkpoints(out / CHECKPOINTS, [job.model.name for job in planned])
     say(f"\nWrote {', '.join(files)} to {out.absolute()}")
 
 
@@ -80,6 +80,7 @@ def compare(
     reading: Mapping[str, Any],
     only_skill: list[str] | None,
     out: Path,
+    venue: Mapping[str, Any],
     folds: str,
     protocol: str,
     export: bool,
@@ -90,17 +91,16 @@ def compare(
     say, log, split = _printer(quiet), read_data(data, reading, only_skill, columns_of(modelling)), read_folds(folds)
     if protocol == "paper":
         modelling["method"] = modelling["method"] or "em"
-    jobs = plan_jobs(log, out / CHECKPOINTS, **modelling)
+    jobs = plan_jobs(log, **modelling)
     files = ["comparison.nc", "comparison.csv", *["folds.csv", "held-out.csv"] * export]
     protect([*data, None if isinstance(split, int) else Path(folds)], [out / file for file in files])
     say(log)
-    with staged(out) as scratch:
+    with resumable(out, venue), staged(out) as scratch:
         result = kt.compare(log, jobs, folds=split, protocol=protocol, seed=seed, progress=not quiet)
         result.save(scratch / files[0])
         for file, table in zip(files[1:], [result.table.reset_index(), result.folds, result.predictions], strict=False):
             assert table is not None
             write_csv(_numbered(table) if table is result.predictions else table, scratch / file)
-    discard_checkpoints(out / CHECKPOINTS, [job.model.name for job in jobs])
     say(f"\n{result}\n\nWrote {', '.join(files)} to {out.absolute()}")
 
 
@@ -110,6 +110,7 @@ def shifts(
     reading: Mapping[str, Any],
     only_skill: list[str] | None,
     out: Path,
+    venue: Mapping[str, Any],
     settings: Mapping[str, Any],
     quiet: bool,
     **options: Any,
@@ -117,7 +118,7 @@ def shifts(
     say, log = _printer(quiet), read_data(data, reading, only_skill)
     protect(data, [out / "shifts.nc", out / "shifts.csv"])
     say(log)
-    with staged(out) as scratch:
+    with resumable(out, venue), staged(out) as scratch:
         result = kt.shifts(log, progress=not quiet, **options, **settings)
         result.save(scratch / "shifts.nc")
         write_csv(result.skills.reset_index(), scratch / "shifts.csv")
@@ -131,6 +132,7 @@ def audit(
     reading: Mapping[str, Any],
     only_skill: list[str] | None,
     out: Path,
+    venue: Mapping[str, Any],
     quiet: bool,
     seed: int,
     analysis: dict[str, Any],
@@ -152,8 +154,8 @@ def audit(
     others = read_data([test], reading, only_skill, extra) if test and (logs or not saved) else None
     say(log)
     analysis |= {"seed": seed, "progress": not quiet}
-    jobs = [] if saved else plan_jobs(log, out / CHECKPOINTS, networks=not modelling["models"], **modelling)
-    with staged(out, files_beside(out / files[2])) as scratch:
+    jobs = [] if saved else plan_jobs(log, networks=not modelling["models"], **modelling)
+    with resumable(out, venue), staged(out, files_beside(out / files[2])) as scratch:
         if saved:
             result = kt.compare_audits(fits, others or log, training=log if others else None, **analysis)
         else:
@@ -162,7 +164,6 @@ def audit(
         result.save(scratch / files[0])
         write_csv(result.table.reset_index(), scratch / files[1])
         write_page(result, scratch / files[2])
-    discard_checkpoints(out / CHECKPOINTS, [job.model.name for job in jobs])
     say(f"\n{result}\n\nWrote {', '.join(files)} to {out.absolute()}")
 
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any
 
 from knowtrace.analysis.entries import Entry, read_entry
@@ -21,7 +20,6 @@ _FLAGS = {"templates": "same-template", "varies": "vary", "fixed": "fix", "bound
 
 def plan_jobs(
     log: Log,
-    checkpoints: Path,
     *,
     models: Sequence[str] | None,
     options: Mapping[str, Any],
@@ -50,7 +48,7 @@ def plan_jobs(
             parameters += model.names
             model = replace(model, priors=_among(shapes, model.names))
         own_method, known = setting_names(model, own_method)
-        keywords = _among({"checkpoint": checkpoints, **settings}, known)
+        keywords = _among(settings, known)
         used |= {*own_options, *keywords}
         jobs.append(read_entry(log, (model, {"backend": own_backend, **keywords}), own_method, {}))
     for name in sorted({*options, *settings, *["prior"] * bool(priors and not parameters)} - used):

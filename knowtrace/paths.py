@@ -1,7 +1,7 @@
 """The files that a command reads, and those that it must not write over."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import pandas as pd
 import knowtrace as kt
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.writing import read_csv
+from knowtrace.inference.parts import working
 
-CHECKPOINTS = ".knowtrace-checkpoints"
+_CHECKPOINTS = ".knowtrace-checkpoints"
 
 
 def read_data(
@@ -23,12 +24,9 @@ def read_data(
     return log.select(skills=only_skill) if only_skill else log
 
 
-def discard_checkpoints(folder: Path, names: Iterable[str]) -> None:
-    for name in names:
-        for file in folder.glob(f"{name}.*.npz"):
-            file.unlink()
-    with suppress(OSError):
-        folder.rmdir()
+def resumable(out: Path, venue: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """Finished parts wait in `out` until the command has succeeded, unless it names a folder for them."""
+    return working(venue.get("client"), venue.get("checkpoint", out / _CHECKPOINTS), discard="checkpoint" not in venue)
 
 
 def protect(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:

@@ -20,10 +20,15 @@ INITIAL, LEARN, FORGET, GUESS, SLIP = range(5)
 _WRONG, _RIGHT, _START = range(3)
 
 
-def least(one: Any, other: Any) -> Any:
-    """The smaller of two numbers, or arrays of any library."""
-    excess = one - other
-    return one - (excess + abs(excess)) / 2
+@inlined
+def rates_at(values: Floats, slots: Ints) -> Floats:
+    """One skill's parameters to (classes, 5) rates. `slots` has the parameter that gives each, or -1 for zero."""
+    rates = np.zeros(slots.shape)
+    for c in range(len(slots)):
+        for r in range(5):
+            if slots[c, r] >= 0:
+                rates[c, r] = values[slots[c, r]]
+    return rates
 
 
 @inlined

@@ -19,12 +19,6 @@ class Plan(NamedTuple):
     roots: Ints
 
 
-def frozen_plan(pairs: Ints, roots: Ints) -> Plan:
-    """A read-only plan. nutpie's data are read-only too, so one compiled kernel serves every caller."""
-    pairs.flags.writeable = roots.flags.writeable = False
-    return Plan(pairs, roots)
-
-
 def make_plan(symbols: Ints, bounds: Ints, n_symbols: int) -> tuple[Plan, Ints]:
     """Plan the sequences `symbols[bounds[i]:bounds[i + 1]]`, and give each one's row in `roots`.
 
@@ -37,7 +31,9 @@ def make_plan(symbols: Ints, bounds: Ints, n_symbols: int) -> tuple[Plan, Ints]:
     lengths = bounds[1:] - bounds[:-1]
     levels = int(lengths.max() - 1).bit_length()
     pairs, roots, positions = _pair_up(symbols.astype(np.int32), bounds, lengths, levels, n_symbols)
-    return frozen_plan(pairs, roots), positions
+    # Packed plans are read-only too, so one compiled kernel serves every caller.
+    pairs.flags.writeable = roots.flags.writeable = False
+    return Plan(pairs, roots), positions
 
 
 @compiled

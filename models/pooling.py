@@ -13,8 +13,8 @@ import pandas as pd
 from scipy import sparse, special
 
 from knowtrace.models.bkt import BKT
-from knowtrace.models.compilation import Floats, Ints
-from knowtrace.models.likelihood import FORGET, GUESS, RATES, SLIP, least
+from knowtrace.models.compilation import Floats, Ints, compiled
+from knowtrace.models.likelihood import FORGET, GUESS, RATES, link
 
 #: The sd of the log of a spread, under its log-normal prior.
 SPREAD_DOUBT = 0.75
@@ -143,7 +143,7 @@ class Design:
         """(..., coefficients) to the likelihood's (..., classes, 5)."""
         classes = self.classes if classes is None else classes
         logits = (coefficients.reshape(-1, self.size) @ self.matrix(classes).T).reshape(*coefficients.shape[:-1], -1, 5)
-        return np.asarray(as_rates(special.expit(logits), *np.moveaxis(self.limits_of(classes), -1, 0)))
+        return _linked(np.ascontiguousarray(logits).reshape(-1, 5), self.limits_of(classes)).reshape(logits.shape)
 
     def _keys(self, classes: pd.DataFrame, position: int) -> Ints:
         skill, level = (classes[name].to_numpy(np.int64) for name in ("skill", self.varying[position].by))
@@ -151,10 +151,12 @@ class Design:
         return np.asarray((skill * len(self.varying) + position) * _LEVELS + level + 1)
 
 
-def as_rates(shares: Any, lower: Any, upper: Any) -> Any:
-    """(..., classes, 5) shares to rates, as `link` has it, in NumPy, JAX or PyTensor."""
-    slip = (lower + (upper - lower) * shares)[..., SLIP, None]
-    return lower + (least(upper, 1 - slip * (np.arange(5) == GUESS).astype(float)) - lower) * shares
+@compiled
+def _linked(logits: Floats, limits: Floats) -> Floats:
+    """In place, for any number of copies of the classes' logits."""
+    for row in range(len(logits)):
+        link(logits[row], limits[row % len(limits)])
+    return logits
 
 
 def model_terms(model: BKT) -> list[Term]:

@@ -1,12 +1,8 @@
-"""Skills that share no parameter, each as the arrays that EM and the samplers work on.
+"""Skills that share no parameter, each as the arrays that EM and the samplers work on."""
 
-Samplers move in *shares*: each parameter as a fraction of the room that its limits leave, and that for a guess also
-ends at 1 - slip. Any shares in (0, 1) obey the constraint, and the logs of the rooms sum to the log-Jacobian.
-"""
-
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,41 +10,17 @@ import pandas as pd
 from knowtrace.models.bkt import BKT
 from knowtrace.models.classes import Classes
 from knowtrace.models.compilation import Bools, Floats, Ints, power_of_two
-from knowtrace.models.likelihood import GUESS, RATES, SLIP, least, plan_answers
+from knowtrace.models.densities import skill_target
+from knowtrace.models.likelihood import GUESS, RATES, SLIP, plan_answers
+from knowtrace.models.packing import Packed
 from knowtrace.models.plan import Plan
+from knowtrace.models.shares import rooms_of, values_of
 from knowtrace.models.skills import Skills
 from knowtrace.models.variation import By
 
 #: Skills are sampled in batches of at most these numbers of parameters, since each size is compiled anew.
 _BATCH_SIZES = (16, 128, 1024)
 _TINY = 1e-9
-
-
-class Space(NamedTuple):
-    """One skill's parameters, in NumPy, JAX or PyTensor. `rivals` is (parameters, some): the slips that limit each."""
-
-    lower: Any
-    upper: Any
-    is_guess: Any
-    rivals: Any
-    alpha: Any
-    beta: Any
-    fixed: Any
-
-    def room(self, values: Any) -> Any:
-        slips = values[..., self.rivals].max(axis=-1) if self.rivals.ndim > 1 else values[..., self.rivals]
-        return least(self.upper, 1 - slips * self.is_guess) - self.lower
-
-    def values(self, shares: Any) -> tuple[Any, Any]:
-        """The parameters, and their rooms."""
-        room = self.room(self.lower + (self.upper - self.lower) * shares)
-        return self.lower + room * shares, room
-
-    def log_prior(self, values: Any, room: Any, xp: Any) -> Any:
-        """Of the shares. That of a fixed parameter is uniform, and has no effect."""
-        return (
-            (self.alpha - 1) * xp.log(values) + (self.beta - 1) * xp.log1p(-values) + xp.log(room + self.fixed)
-        ).sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +55,9 @@ class Problems:
     def __len__(self) -> int:
         return len(self.skills)
 
+    def __getitem__(self, some: slice) -> "Problems":
+        return Problems(self.model, *(getattr(self, own.name)[some] for own in fields(self)[1:]))
+
     @cached_property
     def rate(self) -> Ints:
         return np.array([*(RATES.index(p.rate) for p in self.model.parameters), -1])[self.parent]
@@ -96,47 +71,53 @@ class Problems:
         return np.where(self.fixed[..., None], 1.0, self.model.prior_shapes[self.parent])
 
     @cached_property
-    def spaces(self) -> Space:
-        """All the skills', on a first axis."""
+    def rivals(self) -> Ints:
+        """(skills, parameters, some): the slips that limit each guess, and -1 for other parameters."""
         skill, position = np.nonzero(self.group >= 0)
         key, rate = skill * self.group.shape[1] + self.group[skill, position], self.rate[skill, position]
         order = np.argsort(key[rate == SLIP], kind="stable")
         keys, slips = key[rate == SLIP][order], position[rate == SLIP][order]
         first, last = (np.searchsorted(keys, key[rate == GUESS], side) for side in ("left", "right"))
-        rivals = np.zeros((*self.group.shape, (last - first).max()), np.intp)
+        rivals = np.full((*self.group.shape, (last - first).max()), -1)
         chosen = np.minimum(first[:, None] + np.arange(rivals.shape[-1]), last[:, None] - 1)
         rivals[skill[rate == GUESS], position[rate == GUESS]] = slips[chosen]
-        lower, upper = np.moveaxis(
-            np.where(self.fixed[..., None], self.limits.clip(_TINY, 1 - _TINY), self.limits), -1, 0
-        )
-        rivals = rivals if rivals.shape[-1] > 1 else rivals[..., 0]
-        alpha, beta = np.moveaxis(self.shapes, -1, 0)
-        return Space(lower, upper, (self.rate == GUESS) * 1.0, rivals, alpha, beta, self.fixed * 1.0)
+        return rivals
 
-    def space(self, k: int) -> Space:
-        return Space(*(own[k] for own in self.spaces))
+    def target(self, k: int) -> Packed:
+        return skill_target(self.plans[k], self._inside[k], self.shapes[k], self.rivals[k], self.slots[k])
+
+    def values(self, shares: Floats, which: Ints | slice = slice(None)) -> Floats:
+        """(skills, ..., parameters) shares to values, for all skills or for some."""
+        return values_of(self._inside[which], self.rivals[which], _points(shares)).reshape(shares.shape)
 
     def shares(self, values: Floats) -> Floats:
         """(skills, ..., parameters) values to shares, clear of 0 and 1."""
-        found = []
-        for k, own in enumerate(values):
-            space = self.space(k)
-            found.append(np.where(space.fixed, 0.5, (own - space.lower) / (space.room(own) + space.fixed)))
-        return np.clip(found, _TINY, 1 - _TINY)
+        points, fixed = _points(values), self.fixed[:, None]
+        found = (points - self._inside[:, None, :, 0]) / (rooms_of(self._inside, self.rivals, points) + fixed)
+        return np.where(fixed, 0.5, found).clip(_TINY, 1 - _TINY).reshape(values.shape)
+
+    def slack(self, values: Floats) -> Floats:
+        """For (skills, parameters) values: how far each guess is below 1 minus its largest slip. Others have inf."""
+        slips = np.take_along_axis(values[..., None], self.rivals, axis=1).max(axis=-1)
+        return np.where(self.rate == GUESS, 1 - slips - values, np.inf)
 
     def settled(self, values: Floats) -> Floats:
         """(skills, chains, draws, parameters), with the fixed ones exactly as they were given."""
         return np.where(self.fixed[:, None, None], self.limits[:, None, None, :, 0], values)
 
+    @cached_property
+    def _inside(self) -> Floats:
+        """The limits, with fixed values clear of 0 and 1."""
+        return np.where(self.fixed[..., None], self.limits.clip(_TINY, 1 - _TINY), self.limits)
+
+
+def _points(values: Floats) -> Floats:
+    return np.ascontiguousarray(values).reshape(len(values), math.prod(values.shape[1:-1]), values.shape[-1])
+
 
 def _plain_groups(model: BKT) -> list[int]:
     """Each condition's guess and slip are a group."""
     return [model.conditions.index(p.condition) if p.rate in RATES[GUESS:] else -1 for p in model.parameters]
-
-
-def rates_at(values: Any, slots: Any) -> Any:
-    """One skill's parameters to the likelihood's (classes, 5), in NumPy, JAX or PyTensor."""
-    return values[slots] * (slots >= 0)
 
 
 def level_problems(classes: Classes) -> tuple[pd.DataFrame, list[Problems]]:

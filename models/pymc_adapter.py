@@ -11,23 +11,23 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from knowtrace.models import kernel, likelihood
-from knowtrace.models.likelihood import value_and_gradient
+from knowtrace.models import densities, kernel, likelihood, packing, shares, whitening
+from knowtrace.models.densities import log_density, rates_target
 from knowtrace.models.practice import replay
 from knowtrace.models.sequences import Sequences
 
 
-class _LogLikelihood(Op):  # type: ignore[misc]
-    """(rates, pairs, roots) to the log-likelihood and its gradient."""
+class _LogDensity(Op):  # type: ignore[misc]
+    """A position and a packed target, to the log-density and its gradient."""
 
     __props__ = ()
 
-    def make_node(self, rates: Any, pairs: Any, roots: Any) -> Any:
-        rates = pt.cast(rates, "float64")
-        return Apply(self, [rates, pt.as_tensor(pairs), pt.as_tensor(roots)], [pt.dscalar(), rates.type()])
+    def make_node(self, position: Any, ints: Any, floats: Any) -> Any:
+        position = pt.cast(position, "float64")
+        return Apply(self, [position, pt.as_tensor(ints), pt.as_tensor(floats)], [pt.dscalar(), position.type()])
 
     def perform(self, node: Any, inputs: list[Any], outputs: list[list[Any]]) -> None:
-        value, outputs[1][0] = value_and_gradient(*inputs)
+        value, outputs[1][0] = log_density(inputs[0].copy(), *packing.frozen(*(own.view() for own in inputs[1:])))
         outputs[0][0] = np.asarray(value)
 
     def connection_pattern(self, node: Any) -> list[list[bool]]:
@@ -42,33 +42,33 @@ class _LogLikelihood(Op):  # type: ignore[misc]
         L_op = pullback
 
 
-@register_funcify_default_op_cache_key(_LogLikelihood)  # type: ignore[untyped-decorator]
-def _compile(op: _LogLikelihood, **context: Any) -> tuple[Any, int]:
-    def evaluate(rates: Any, pairs: Any, roots: Any) -> Any:
-        value, gradient = value_and_gradient(rates, pairs, roots)
+@register_funcify_default_op_cache_key(_LogDensity)  # type: ignore[untyped-decorator]
+def _compile(op: _LogDensity, **context: Any) -> tuple[Any, int]:
+    def evaluate(position: Any, ints: Any, floats: Any) -> Any:
+        value, gradient = log_density(position.copy(), np.ascontiguousarray(ints), np.ascontiguousarray(floats))
         return np.asarray(value), gradient
 
-    # PyTensor keeps machine code on disk under this key, so it must change when the kernel does.
-    sources = (__file__, kernel.__file__, likelihood.__file__)
+    # PyTensor keeps machine code on disk under this key, so it must change when the densities do.
+    sources = (__file__, *(str(own.__file__) for own in (densities, kernel, likelihood, packing, shares, whitening)))
     return numba_njit(evaluate), zlib.crc32(b"".join(Path(source).read_bytes() for source in sources))
 
 
-def log_likelihood(rates: Any, pairs: Any, roots: Any) -> Any:
-    """The differentiable log-likelihood of a plan, whose arrays may be `pm.Data`. `rates` is (classes, 5)."""
-    return _LogLikelihood()(rates, pairs, roots)[0]
+def log_density_op(position: Any, ints: Any, floats: Any) -> Any:
+    """The differentiable log-density of a packed target, whose arrays may be `pm.Data`."""
+    return _LogDensity()(position, ints, floats)[0]
 
 
 class _Planner(Op):  # type: ignore[misc]
-    """Answers to their plan. Observed answers are constants, so PyTensor runs this once, as it compiles."""
+    """Answers to their target. Observed answers are constants, so PyTensor runs this once, as it compiles."""
 
     def __init__(self, sequences: Sequences) -> None:
         self.sequences = sequences
 
     def make_node(self, answers: Any) -> Any:
-        return Apply(self, [pt.as_tensor(answers)], [pt.imatrix(), pt.imatrix()])
+        return Apply(self, [pt.as_tensor(answers)], [pt.ivector(), pt.dvector()])
 
     def perform(self, node: Any, inputs: list[Any], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = self.sequences.plan(inputs[0])
+        outputs[0][0], outputs[1][0] = rates_target(self.sequences.plan(inputs[0]))
 
 
 def BKTAnswers(
@@ -92,7 +92,7 @@ def BKTAnswers(
     rates = pt.stack([pt.broadcast_to(rate, shape) for rate in (initial, learn, forget, guess, slip)], axis=1)
 
     def logp(answers: Any, rates: Any) -> Any:
-        return log_likelihood(rates, *_Planner(sequences)(answers))
+        return log_density_op(rates.ravel(), *_Planner(sequences)(answers))
 
     def random(rates: Any, rng: np.random.Generator, size: Any = None) -> Any:
         return replay(sequences, np.broadcast_to(rates, (*(size or ()), *rates.shape[-2:])), rng)

@@ -13,7 +13,7 @@ from knowtrace.models.ability import MEASURES, ability_of, running_sums
 from knowtrace.models.bkt import BKT, LevelTerm
 from knowtrace.models.classes import Classes
 from knowtrace.models.compilation import Bools, Floats, Ints, compiled
-from knowtrace.models.likelihood import GUESS, RATES, SLIP, least, link
+from knowtrace.models.likelihood import GUESS, RATES, SLIP, link
 from knowtrace.models.skills import Skills
 
 #: A guess or slip of exactly 0 would make some answer impossible, and all that follows it undefined.
@@ -82,7 +82,7 @@ def rates_of(
 def logits_of(rates: Floats, limits: Floats) -> Floats:
     """The inverse of `link`, for (..., 5, draws) rates and (..., 5, 2) limits."""
     lower, upper = limits[..., :1], np.broadcast_to(limits[..., 1:], rates.shape).copy()
-    upper[..., GUESS, :] = least(upper[..., GUESS, :], 1 - rates[..., SLIP, :])
+    upper[..., GUESS, :] = np.minimum(upper[..., GUESS, :], 1 - rates[..., SLIP, :])
     shares = ((rates - lower) / (upper - lower).clip(_NEVER)).clip(_NEVER, 1 - _NEVER)
     return np.asarray(np.log(shares) - np.log1p(-shares))
 

@@ -21,7 +21,7 @@ def run(line):
 
 
 def files(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
 
 
 def test_fit_with_no_file_samples_both_models_of_the_bundled_log(capsys):

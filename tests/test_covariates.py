@@ -129,7 +129,7 @@ def test_the_gradient_under_limits_matches_finite_differences(fitted):
     model = kt.BKTIRT(bounds={"guess": (0.1, 0.8), "slip": (0.05, 0.5)}, fixed={"learn": {"1": 0.3}})
     log = kt.read_log(fitted[0][fitted[0]["student"] < 4])
     classes = Classes.of(Skills.from_log(model.for_log(log), log))
-    pooled = Pooled(effects.effects_of(classes).design, classes.skills, classes.index)
+    pooled = Pooled.of(effects.effects_of(classes).design, classes.skills, classes.index)
     point = np.random.default_rng(0).uniform(0.1, 0.9, pooled.design.size)
     expected = finite_differences(lambda own: pooled.evaluate(own - 0.5)[0], point)
     np.testing.assert_allclose(pooled.evaluate(point - 0.5)[1], expected, atol=1e-6)
@@ -140,7 +140,7 @@ def test_the_shortcut_for_many_levels_finds_the_exact_searchs_spreads(fitted, mo
     classes = Classes.of(Skills.from_log(fitted[1].model, log))
     for most in (24, 1000):
         monkeypatch.setattr(effects, "_MOST_NARROW", most)
-        found.append(find_mode(Pooled(effects.effects_of(classes).design, classes.skills, classes.index), None))
+        found.append(find_mode(Pooled.of(effects.effects_of(classes).design, classes.skills, classes.index), None))
     sds = [np.sqrt(own.factor.power(2).sum(axis=1)) for own in found]
     np.testing.assert_allclose(found[0].log_spreads, found[1].log_spreads, atol=0.1)
     assert np.median(np.abs(np.log(sds[0] / sds[1]))) < 0.05

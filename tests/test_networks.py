@@ -178,7 +178,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(logs, tmp_path, interrup
     assert str(tmp_path) not in str(resumed.provenance)
     assert "not-converged" in resumed.flagged()
 
-    (file,) = tmp_path.iterdir()
+    (file,) = tmp_path.glob("trained.*")
     assert not kt.fit(logs[0], "dkvmn", epochs=5, seed=1, checkpoint=tmp_path).posterior.equals(resumed.posterior)
     file.write_bytes(file.read_bytes()[:999])
     with pytest.raises(kt.DataError, match="Delete it"):

@@ -18,7 +18,9 @@ some_sequences = st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=12), 
 def test_em_never_lowers_the_likelihood(sequences, seed, forgetting, constrained):
     rng, model = np.random.default_rng(seed), kt.BKTST(forgetting)
     log = log_of(sequences, templates=rng.choice(["a", "b"], sum(map(len, sequences))))
-    problem = Problem.of(Problems.of(Skills.from_log(model, log)), 0, np.zeros_like(model.prior_shapes), constrained)
+    (problem,) = Problem.each(
+        Problems.of(Skills.from_log(model, log)), np.zeros_like(model.prior_shapes[None]), constrained
+    )
     start = values = model.draw_prior(1, rng)[0]
     plain = []
     for _ in range(30):
@@ -63,7 +65,7 @@ def test_any_small_log_gives_a_constrained_fit_and_finite_scores(sequences, meth
 
 def test_the_papers_recipe_is_plain_em_from_its_start(small_log):
     log, model = small_log.select(skills="skill-1"), kt.BKTST()
-    problem = Problem.of(Problems.of(Skills.from_log(model, log)), 0, np.zeros((6, 2)), False)
+    problem = next(Problem.each(Problems.of(Skills.from_log(model, log)), np.zeros((len(log.skills), 6, 2)), False))
     values = np.array([0.5, 0.1, 0.1, 0.1, 0.1, 0.2])
     # One rough climb and one fine one, of two steps each.
     for _ in range(4):

@@ -1,12 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from oracles import finite_differences
 from scipy import optimize, stats
 
 import knowtrace as kt
-from knowtrace.inference.coordinates import coordinates_of, values_at
+from knowtrace.inference.coordinates import Coordinates
 from knowtrace.inference.laplace import Pooled, find_mode
-from knowtrace.inference.pymc_nuts import pooled_model
+from knowtrace.models.densities import log_density
 from knowtrace.models.pooling import SPREAD_DOUBT, model_design, model_values
 from knowtrace.models.skills import Skills
 from knowtrace.models.tables import parameter_table
@@ -31,7 +32,7 @@ def posterior(log):
 @pytest.fixture(scope="module")
 def pooled(log):
     skills = Skills.from_log(MODEL, log)
-    return Pooled(model_design(MODEL, log.skills), skills, skills.class_index)
+    return Pooled.of(model_design(MODEL, log.skills), skills, skills.class_index)
 
 
 def direct_log_posterior(log, design, coefficients, log_spreads):
@@ -44,18 +45,21 @@ def direct_log_posterior(log, design, coefficients, log_spreads):
 
 
 def test_the_samplers_coordinates_leave_the_posterior_unchanged(log, pooled):
-    at, design = coordinates_of(pooled, find_mode(pooled, None)), pooled.design
-    density, size = pooled_model(at).compile_logp(mode="FAST_COMPILE"), design.size + len(design.varying)
+    at, design = Coordinates.of(pooled, find_mode(pooled, None)), pooled.design
+    size = design.size + len(design.varying)
     gaps = []
 
     def padded(own):
-        return np.pad(own, (0, len(at.centre) - size))
+        return np.pad(own, (0, len(at.table) - size))
 
     for z in np.random.default_rng(0).normal(size=(3, size)):
-        values = values_at(padded(z), at)[:size]
-        jacobian = optimize.approx_fprime(z, lambda own: values_at(padded(own), at)[:size])
+        values = at.values_at(padded(z))[:size]
+        jacobian = optimize.approx_fprime(z, lambda own: at.values_at(padded(own))[:size])
         expected = direct_log_posterior(log, design, *np.split(values, [design.size])) + np.linalg.slogdet(jacobian)[1]
-        gaps.append(density({"position": padded(z)}) - expected)
+        value, gradient = log_density(padded(z), *at.target)
+        gaps.append(value - expected)
+        slopes = finite_differences(lambda own: log_density(padded(own), *at.target)[0], z)
+        np.testing.assert_allclose(gradient[:size], slopes, atol=1e-4)
     assert np.ptp(gaps) < 1e-3
 
 

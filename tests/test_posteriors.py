@@ -56,23 +56,23 @@ def test_default_priors_centre_the_shift_on_zero():
 @pytest.mark.parametrize("fault", ["diverges", "disagrees"])
 @pytest.mark.parametrize(("faulty_rounds", "retries", "flagged"), [(1, 1, None), (3, 2, ["skill-2"])])
 def test_a_failing_skill_is_resampled_and_then_flagged(monkeypatch, small_log, fault, faulty_rounds, retries, flagged):
-    runs, sample = [], pymc_nuts.sample_skills
+    runs, sample = [], pymc_nuts.sample
 
-    def spoiled(skills, run, label):
+    def spoiled(run, label):
         runs.append(run)
-        chains, position = sample(skills, run, label), list(run.which).index(1)
+        chains, position = sample(run, label), [own is runs[0].targets[1] for own in run.targets].index(True)
         if len(runs) <= faulty_rounds and fault == "diverges":
-            chains.statistics["diverging"][position, 0, 0] = True
+            chains["diverging"][position, 0, 0] = True
         elif len(runs) <= faulty_rounds:
-            chains.positions[position, 0] -= 1
+            chains["positions"][position, 0] -= 1
         return chains
 
-    monkeypatch.setattr(pymc_nuts, "sample_skills", spoiled)
+    monkeypatch.setattr(pymc_nuts, "sample", spoiled)
     fit = kt.fit(small_log, retries=2)
     assert fit.diagnostics["retries"].sel(skill="skill-2") == retries
     assert fit.flagged().get("sampling") == flagged
     assert runs[1].target_accept > runs[0].target_accept
-    assert len(runs[1].which) < len(runs[0].which)
+    assert len(runs[1].targets) < len(runs[0].targets)
 
 
 def test_diagnostics_are_arvizs(small_posterior):

@@ -140,7 +140,7 @@ def test_em_climbs_and_keeps_every_guess_below_every_slip_that_it_can_meet(seed,
     model = kt.BKT(varies={"guess": "item", "slip": [slip_by] if slip_by else []}, bounds=bounds)
     rows, (problems,) = level_problems(Classes.of(Skills.from_log(model, read(table))))
     problem, values, heights = (
-        Problem.of(problems, 0, np.zeros_like(problems.shapes[0]), True),
+        next(Problem.each(problems, np.zeros_like(problems.shapes), True)),
         np.full(len(rows), 0.4),
         [],
     )

@@ -1,0 +1,58 @@
+"""A Dask cluster, which is an optional extra."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from knowtrace.datasets.errors import DataError
+from knowtrace.inference.workers import check_stop
+
+Result = TypeVar("Result")
+
+
+@contextmanager
+def connected(client: Any) -> Iterator[Any]:
+    """A client as it is, or one for a scheduler's address that is closed afterwards."""
+    try:
+        import distributed
+    except ImportError:
+        raise DataError("Running on a cluster needs Dask. In knowtrace's clone: pip install '.[dask]'") from None
+    if isinstance(client, distributed.Client):
+        if client.status != "running":
+            raise DataError(f"The Dask client is {client.status}. Pass one that is running.")
+        yield client
+        return
+    if not isinstance(client, str) or not client:
+        raise DataError(f"client must be a Dask Client, or a scheduler's address as tcp://host:8786, not {client!r}.")
+    try:
+        own = distributed.Client(client, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DataError(f"Cannot reach a Dask scheduler at {client}: {error}") from None
+    with own:
+        yield own
+
+
+def capacity(client: Any) -> int:
+    """How many parts to have under way, so that no worker waits for its next one."""
+    return 2 * int(sum(client.nthreads().values()))
+
+
+def run_on(client: Any, work: Callable[..., Result], *arguments: Any) -> Result:
+    """The arguments travel with the task, so the scheduler can give it to another worker if one dies."""
+    import distributed
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        future = client.submit(work, *arguments, pure=False)
+    try:
+        while not future.done():
+            check_stop()
+            with suppress(TimeoutError):
+                future.exception(timeout=0.5)
+        result: Result = future.result()
+    except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
+        raise DataError(f"The cluster could not finish a part of the work. {error}") from None
+    finally:
+        future.release()
+    return result
