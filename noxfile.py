@@ -1,5 +1,6 @@
 """The project's jobs. Each installs what it needs, at the versions in constraints.txt."""
 
+import shlex
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -52,13 +53,30 @@ def peer_with(session: nox.Session, name: str, *requirements: str) -> str:
     if not python.exists():
         session.run("python", "-m", "venv", python.parents[1])
     session.run(python, "-m", "pip", "install", "--quiet", *requirements, external=True)
-    return str(python)
+    return shlex.quote(str(python))
 
 
 def pybkt(session: nox.Session) -> str:
     peer_with(session, "pybkt", "numpy", "pandas", "requests", "scikit-learn==1.7.2", "setuptools", "wheel")
     # A plain install gives the pure-Python build, which is a hundred times slower.
     return peer_with(session, "pybkt", "--no-build-isolation", "--no-binary", "pyBKT", "pyBKT==1.4.3")
+
+
+def pykt(session: nox.Session) -> str:
+    return peer_with(session, "pykt", "torch==2.13.0", "pykt-toolkit==0.0.38")
+
+
+def stanbkt(session: nox.Session) -> str:
+    """CmdStan and its compiler come from conda-forge, and work only in an activated environment."""
+    if not (conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)):
+        session.error("StanBKT needs micromamba, mamba or conda. Install one, or name the other parts with --only.")
+    prefix = session.cache_dir.resolve() / "stanbkt"
+    if not (prefix / "bin" / "python").exists():
+        packages = ("--override-channels", "--channel=conda-forge", "python=3.12", "pip", "cmdstan=2.39")
+        session.run(conda, "create", "--yes", "--quiet", f"--prefix={prefix}", *packages, external=True)
+    peer_with(session, "stanbkt", "stanbkt==0.1.2", "cmdstanpy==1.3.0")
+    streamed = ["--no-capture-output"] * (Path(conda).name == "conda")
+    return shlex.join([conda, "run", *streamed, "--prefix", str(prefix), "python"])
 
 
 @nox.session
@@ -113,9 +131,18 @@ def package(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Time EM against pyBKT's C++ build, and NUTS from a cold start. Arguments: [TRAIN [TEST]]."""
-    run_script(session, "em_against_pybkt.py", pybkt(session))
-    run_script(session, "nuts_cold_and_warm.py")
+    """Race pyBKT, StanBKT and pyKT, and time whole commands. Arguments: [LOG ...] [--only PART ...]."""
+    peers = [
+        peer for peer in (pybkt, stanbkt, pykt) if "--only" not in session.posargs or peer.__name__ in session.posargs
+    ]
+    install(session, "--editable", ".[dask]")
+    run_script(session, "bench.py", *(f"--{peer.__name__}={peer(session)}" for peer in peers))
+
+
+@nox.session
+def sweep(session: nox.Session) -> None:
+    """Time every feature on logs of many sizes and shapes. Arguments: see benchmarks/sweep.py."""
+    run_script(session, "sweep.py")
 
 
 @nox.session(name="bench-compare")
@@ -130,22 +157,10 @@ def bench_variants(session: nox.Session) -> None:
     run_script(session, "variants_against_pybkt.py", pybkt(session))
 
 
-@nox.session(name="bench-reading")
-def bench_reading(session: nox.Session) -> None:
-    """Time reading at three sizes, and take its memory. Arguments: [LARGEST], in rows."""
-    run_script(session, "reading.py")
-
-
 @nox.session(name="bench-live")
 def bench_live(session: nox.Session) -> None:
     """Time the live tracker's updates."""
     run_script(session, "live_updates.py")
-
-
-@nox.session(name="bench-networks")
-def bench_networks(session: nox.Session) -> None:
-    """Time DKVMN's and DTKT's epochs against pyKT's DKVMN. Arguments: [TRAIN ...]."""
-    run_script(session, "dkvmn_against_pykt.py", peer_with(session, "pykt", "torch==2.13.0", "pykt-toolkit==0.0.38"))
 
 
 @nox.session

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from knowtrace.datasets.log import Log, codes, sequence_order
+from knowtrace.datasets.log import Log, codes
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.history import template_history
 from knowtrace.models.tracer import Tracer, conditions, question_labels, question_numbers
@@ -109,7 +109,7 @@ class AuditPlan:
     @cached_property
     def kind(self) -> "pd.Categorical[str]":
         """Each row's template, against that of the last attempt: first, unknown, same or different."""
-        return pd.Categorical(template_history(self.log)["condition"])[np.argsort(sequence_order(self.log.frame)[0])]
+        return pd.Categorical(template_history(self.log)["condition"])[np.argsort(self.log.sequence_order[0])]
 
     @cached_property
     def contrast(self) -> Floats:

@@ -13,7 +13,6 @@ import xarray as xr
 from knowtrace.analysis.audit_plan import AuditPlan
 from knowtrace.analysis.resampling import RESAMPLES, ends, resample_students
 from knowtrace.analysis.scorecard import POOLED, Scorecard
-from knowtrace.datasets.log import first_rows
 from knowtrace.inference.labelling import labels
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.tracer import Followed
@@ -26,7 +25,7 @@ Statistic = Callable[[Ints], Floats]
 
 
 def scores(plan: AuditPlan, followed: Followed) -> dict[str, xr.Dataset]:
-    rows = first_rows(plan.log.frame)
+    rows = plan.log.first_rows()
     overall = _scorer(plan, rows[~np.isnan(followed.p_correct[rows])], followed.p_correct)
     groups = {
         "scores": _summary(*_resampled(plan, overall), metric=POOLED),

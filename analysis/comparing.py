@@ -17,7 +17,7 @@ from knowtrace.analysis.results import stack
 from knowtrace.analysis.scorecard import METRICS, POOLED, Scorecard, calibration_curve
 from knowtrace.datasets.errors import require_count, require_known
 from knowtrace.datasets.folds import assign_folds
-from knowtrace.datasets.log import Log, codes, first_rows, require_log, sequence_order
+from knowtrace.datasets.log import Log, codes, require_log
 from knowtrace.inference import storage
 from knowtrace.inference.bkt_fit import BKTFit
 from knowtrace.inference.labelling import INTERVAL, labels
@@ -79,7 +79,7 @@ def compare(
         log, method, settings = paper_subset(log), method or "em", {"recipe": "paper", **settings}
     entries, split = read_entries(log, models, method, settings), assign_folds(log, folds, seed)
 
-    rows = np.arange(len(log.frame)) if paper else first_rows(log.frame)
+    rows = np.arange(len(log.frame)) if paper else log.first_rows()
     student, correct = codes(log.frame, "student")[rows].astype(np.intp), log.frame["correct"].to_numpy()[rows]
     fold_of_row = split["fold"].to_numpy()[codes(log.frame, "student")]
     with working(client, checkpoint):
@@ -125,7 +125,7 @@ def compare(
 
 def paper_subset(log: Log) -> Log:
     """Hawkins and Heffernan's filters. The first of them biases a fit."""
-    order, bounds = sequence_order(log.frame)
+    order, bounds = log.sequence_order
     length = np.empty_like(order)
     length[order] = np.repeat(np.diff(bounds), np.diff(bounds))
     log = log.keep(length >= 3, "in a sequence of under 3")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from knowtrace.datasets.errors import listing
-from knowtrace.datasets.log import Log, codes, first_rows, require_log
+from knowtrace.datasets.log import Log, codes, require_log
 from knowtrace.models.history import comparable_skills, obstacle
 
 #: Neighbouring answers are suspect if they nearly always agree, over enough pairs that are not all alike anyway.
@@ -31,7 +31,7 @@ class Inspection:
     def __repr__(self) -> str:
         frame = self.log.frame
         lengths = frame.groupby(["student", "skill"]).size()
-        lines = [repr(self.log), f"  right answers {frame['correct'].iloc[first_rows(frame)].mean():.1%}"]
+        lines = [repr(self.log), f"  right answers {self.log.by_response(['correct'])['correct'].mean():.1%}"]
         lines[-1] += f"; attempts at a skill: median {lengths.median():g}, most {lengths.max():,}"
         lines += ["", "What it supports", *(f"  {name:<10}{verdict}" for name, verdict in self.supports.items())]
         return "\n".join(
@@ -71,7 +71,7 @@ def _supports(log: Log) -> dict[str, str]:
 
 
 def _leaks(log: Log) -> Iterator[str]:
-    frame = log.frame.iloc[first_rows(log.frame)]
+    frame = log.frame.iloc[log.first_rows()]
     frame = frame.iloc[np.argsort(codes(frame, "student"), kind="stable")]
     student, skill, correct = codes(frame, "student"), codes(frame, "skill"), frame["correct"].to_numpy()
     follows = np.flatnonzero(student[1:] == student[:-1])

@@ -50,7 +50,7 @@ def main() -> None:
         theirs.close()
         for _ in range(1 + ROUNDS):
             start = time.perf_counter()
-            trainer.descend(run, 0.0, np.zeros(1, dtype=bool))
+            trainer.descend(run, 0.0)
             epoch = time.perf_counter() - start
             ours.send(True)
             rows.append((epoch, *ours.recv()))

@@ -6,9 +6,12 @@ pyBKT's BKT-ST is its multigs model, with the same-template flag as the class.
 
 import sys
 import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
-from inputs import log_in_arguments, pybkt_peer
+from inputs import log_or_simulated, write_for_peers
+from processes import Worker
 
 import knowtrace as kt
 
@@ -17,13 +20,13 @@ ROUNDS = 5
 WAYS = {"defaults": {}, "5 starts, 40 resamples": {"starts": 5, "resamples": 40}}
 
 
-def main() -> None:
-    python = sys.argv.pop(1)
-    log, rows, found = log_in_arguments(), [], {}
+def main(python: str, path: str | None = None) -> None:
+    log, rows, found = log_or_simulated(path), [], {}
     table = log.frame[["student", "skill", "template", "correct", "response"]].astype({"student": str, "skill": str})
-    with pybkt_peer(python, log, "crossvalidate") as (ask, _):
+    with TemporaryDirectory() as scratch, Worker("pybkt_worker.py", python) as peer:
+        write_for_peers(log, file := Path(scratch, "log.csv"))
         for seed in range(ROUNDS + 1):
-            rows.append({"pyBKT": ask(seed + 1)["seconds"]})
+            rows.append({"pyBKT": peer.ask("crossvalidate", file=file, seed=seed + 1)["seconds"]})
             for name, options in WAYS.items():
                 start = time.perf_counter()
                 given = kt.read_log(table, response="response")
@@ -36,4 +39,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

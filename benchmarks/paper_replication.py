@@ -3,8 +3,10 @@
 Usage: paper_replication.py [LOG]
 """
 
+import sys
+
 import pandas as pd
-from inputs import log_in_arguments
+from inputs import log_or_simulated
 
 import knowtrace as kt
 from knowtrace.analysis.comparing import paired_test, paper_subset
@@ -13,8 +15,8 @@ from knowtrace.models.history import comparable_skills, shuffle_templates
 SHUFFLES = 10
 
 
-def main() -> None:
-    log = log_in_arguments()
+def main(path: str | None = None) -> None:
+    log = log_or_simulated(path)
     found = kt.compare(log, ["bkt", "bkt-st", kt.BKT(first_apart=True), kt.BKTST(first_apart=True)], protocol="paper")
     used = paper_subset(log)
     print(f"{used}\n\n{found.table[['mae_student', 'rmse_student', 'auc_student', 'auc']].round(4)}\n")
@@ -35,4 +37,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,19 +1,21 @@
-"""Runs in pyKT's environment. Each line read asks for one epoch; each line written has its times and validation AUC.
+"""Runs in pyKT's environment.
 
 Histories are cut and padded to 200 answers, as pyKT does, and Adam has pyKT's default rate. The batches are
 tensors already, so none of pyKT's data loading is charged to it.
 """
 
 import json
-import sys
 import time
 from pathlib import Path
 
 import torch
 from pykt.models.dkvmn import DKVMN
+from serving import serve, timed
 from sklearn.metrics import roc_auc_score
 
 LENGTH, BATCH = 200, 32
+
+state = {}
 
 
 def padded(students: list[list[list[int]]]) -> torch.Tensor:
@@ -27,23 +29,28 @@ def predict(model: DKVMN, batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tens
     return model(question, correct)[real == 1], correct[real == 1].float()
 
 
-if __name__ == "__main__":
-    job = json.loads(Path(sys.argv[1]).read_text())
+def prepare(file: str) -> dict:
+    job = json.loads(Path(file).read_text())
     torch.manual_seed(0)
-    training, validation = padded(job["training"]), padded(job["validation"])
-    model = DKVMN(job["questions"], dim_s=job["width"], size_m=job["slots"])
-    optimiser = torch.optim.Adam(model.parameters(), 0.001)
-    print(json.dumps({"updates": -(-len(training) // BATCH)}), flush=True)
-    for _ in sys.stdin:
-        start = time.perf_counter()
+    state["model"] = DKVMN(job["questions"], dim_s=job["width"], size_m=job["slots"])
+    state["optimiser"] = torch.optim.Adam(state["model"].parameters(), 0.001)
+    state.update(training=padded(job["training"]), validation=padded(job["validation"]))
+    return {"updates": -(-len(state["training"]) // BATCH)}
+
+
+def epoch() -> dict:
+    (model, optimiser, training, validation), start = state.values(), time.perf_counter()
+    with timed() as reply:
         model.train()
         for batch in training[torch.randperm(len(training))].split(BATCH):
             optimiser.zero_grad()
             torch.nn.functional.binary_cross_entropy(*predict(model, batch)).backward()
             optimiser.step()
-        trained = time.perf_counter()
-        model.eval()
-        with torch.no_grad():
-            predicted, correct = map(torch.cat, zip(*(predict(model, b) for b in validation.split(BATCH)), strict=True))
-        auc = roc_auc_score(correct, predicted)
-        print(json.dumps({"training": trained - start, "whole": time.perf_counter() - start, "auc": auc}), flush=True)
+    model.eval()
+    with torch.no_grad():
+        predicted, correct = map(torch.cat, zip(*(predict(model, b) for b in validation.split(BATCH)), strict=True))
+    return reply | {"auc": roc_auc_score(correct, predicted), "with_validation": time.perf_counter() - start}
+
+
+if __name__ == "__main__":
+    serve(prepare, epoch)

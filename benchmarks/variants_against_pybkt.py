@@ -6,10 +6,14 @@ pyBKT's parameters are imported, and both fits are then scored by the same code.
 
 import sys
 import time
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from inputs import pybkt_peer, train_and_test
+from inputs import log_or_simulated, write_for_peers
+from processes import Worker
 
 import knowtrace as kt
 
@@ -39,7 +43,7 @@ def by_skill(fit: kt.BKTFit, log: kt.Log) -> pd.DataFrame:
 
 def one_round(ask, table: pd.DataFrame, name: str, seed: int) -> dict[str, float]:
     model, options = VARIANTS[name]
-    reply, extra = ask(seed + 1, predict=True, **options), model.columns
+    reply, extra = ask(seed=seed + 1, predict=True, **options), model.columns
     times = [time.perf_counter()]
     ours = kt.fit(kt.read_log(table, extra=extra), model, method="em", seed=seed, progress=False)
     times.append(time.perf_counter())
@@ -58,7 +62,7 @@ def one_round(ask, table: pd.DataFrame, name: str, seed: int) -> dict[str, float
         "pyBKT fit": reply["seconds"],
         "predict": times[3] - times[1],
         "of which reading": times[2] - times[1],
-        "pyBKT predict": reply["predict_seconds"],
+        "pyBKT predict": reply["predicting"]["seconds"],
         "skills that obey": len(lead),
         "our lead there": lead.sum(),
         "skills behind": (lead < -0.01).sum(),
@@ -67,9 +71,10 @@ def one_round(ask, table: pd.DataFrame, name: str, seed: int) -> dict[str, float
     }
 
 
-def main(peer_python: str, *arguments: str) -> None:
-    log, rounds, rows = train_and_test(list(arguments[:1]))[0], int(arguments[1]) if arguments[1:] else 3, {}
-    with pybkt_peer(peer_python, log, "fit") as (ask, table):
+def main(python: str, path: str | None = None, seeds: str = "3") -> None:
+    log, rounds, rows = log_or_simulated(path), int(seeds), {}
+    with TemporaryDirectory() as scratch, Worker("pybkt_worker.py", python) as peer:
+        table, ask = write_for_peers(log, file := Path(scratch, "log.csv")), partial(peer.ask, "fit", file=file)
         one_round(ask, table, "multilearn", 0)
         for name in VARIANTS:
             each = pd.DataFrame([one_round(ask, table, name, seed) for seed in range(rounds)])

@@ -12,7 +12,7 @@ from knowtrace.datasets import limits
 from knowtrace.datasets.columns import Columns
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.labels import EXPONENT, as_ids, as_labels, lookalikes, whole_number
-from knowtrace.datasets.log import LABELS, codes, complete, describe_counts
+from knowtrace.datasets.log import LABELS, codes, describe_counts
 from knowtrace.datasets.ordering import first_equal, sorted_by
 from knowtrace.datasets.values import Formats, Place, as_answers, as_times, equals, holds_dates
 
@@ -37,7 +37,7 @@ _FILTERS = {
 def clean(
     given: Given, scaffolding: bool, pass_mark: float | None, formats: Formats
 ) -> tuple[pd.DataFrame, dict[str, int], dict[str, str], list[str]]:
-    """A Log's frame; the number of rows dropped for each reason; the column read for each role; and notes."""
+    """Rows in time order; the number of rows dropped for each reason; the column read for each role; and notes."""
     columns, cells, place = given.columns, dict(given.cells), given.place
     if "clock" in cells and holds_dates(clock := cells.pop("clock")):
         cells["order"] = clock
@@ -63,9 +63,10 @@ def clean(
     if shared or len(rows) != count or not rows.index.is_monotonic_increasing:
         rows["response"] = _renumbered(rows["response"].to_numpy())
     extra = {name: column.array.take(rows.index) for name, column in given.extra.items()}
-    rows.index = cells["student"].index[rows.index]
+    index = cells["student"].index
+    rows.index = index if rows.index.equals(pd.RangeIndex(len(index))) else index[rows.index]
     rows = rows.filter(["student", "skill", "correct", "response", "item", "template"])
-    return complete(rows.assign(**extra)), dropped, {role: str(own.name) for role, own in cells.items()}, notes
+    return rows.assign(**extra), dropped, {role: str(own.name) for role, own in cells.items()}, notes
 
 
 def _usable_rows(
@@ -178,10 +179,10 @@ def _split_skills(rows: pd.DataFrame, collapsed: bool) -> pd.DataFrame:
         parts = tag.split("_" if collapsed and re.fullmatch(r"[0-9]+(_[0-9]+)+", tag) else "~~")
         return list(dict.fromkeys(filter(None, map(str.strip, parts))))
 
-    tags = rows["skill"].cat.categories.tolist()
-    parts = [split(tag) for tag in tags]
-    if parts == [[tag] for tag in tags]:
+    tags = rows["skill"].cat.categories
+    if not tags.str.contains("~~|_" if collapsed else "~~").any():
         return rows
+    parts = [split(tag) for tag in tags.tolist()]
     skills = as_labels(pd.Series([skill for part in parts for skill in part]))
     sizes = np.array([len(part) for part in parts])
     tag = codes(rows, "skill")

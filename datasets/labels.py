@@ -20,12 +20,12 @@ def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[A
     Ids that are never `shown` need only be told apart, which saves much time where each row has its own.
     """
     if isinstance(given := column.array, pd.Categorical):
-        present = np.zeros(len(given.categories) + 1, dtype=bool)
-        present[given.codes] = True
-        given = given if present[:-1].all() else given.remove_unused_categories()
+        given = without_unused(given)
         positions, distinct = given.codes, given.categories
     else:
         positions, distinct = pd.factorize(column)
+    if distinct.dtype == "str" and distinct.str.fullmatch("0|[1-9][0-9]{0,17}").all():
+        distinct = pd.Index(distinct.astype("int64[pyarrow]").to_numpy(np.int64))
     if pd.api.types.is_integer_dtype(distinct) and (not shown or not (distinct < 0).any()):
         order = np.argsort(distinct) if shown else np.arange(len(distinct))
         labels = distinct[order].astype("str") if shown else pd.RangeIndex(len(distinct))
@@ -44,6 +44,13 @@ def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[A
         padded = labels.str.replace(r"([0-9]+)", "0" * 20 + r"\1", regex=True)
         labels = labels[np.argsort(padded.str.replace(r"0*([0-9]{20})", r"\1", regex=True), kind="stable")]
     return _recoded(positions, labels.get_indexer(text), labels)
+
+
+def without_unused(labels: "pd.Categorical[Any]") -> "pd.Categorical[Any]":
+    """pandas' own sorts all the rows."""
+    used = np.zeros(len(labels.categories) + 1, dtype=bool)
+    used[labels.codes] = True
+    return labels if used[:-1].all() else _recoded(labels.codes, used[:-1].cumsum() - 1, labels.categories[used[:-1]])
 
 
 def _recoded(positions: Any, numbers: Any, labels: "pd.Index[Any]") -> "pd.Categorical[Any]":

@@ -5,6 +5,7 @@ import html
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from knowtrace.datasets.errors import DataError, listing
-from knowtrace.datasets.labels import as_labels
+from knowtrace.datasets.labels import as_labels, without_unused
 from knowtrace.datasets.ordering import sorted_by
 from knowtrace.datasets.values import Formats
 
@@ -45,11 +46,11 @@ class Log:
 
     @property
     def skills(self) -> list[str]:
-        return list(self.frame["skill"].cat.categories)
+        return self.frame["skill"].cat.categories.tolist()
 
     @property
     def students(self) -> list[str]:
-        return list(self.frame["student"].cat.categories)
+        return self.frame["student"].cat.categories.tolist()
 
     @property
     def has_templates(self) -> bool:
@@ -59,8 +60,46 @@ class Log:
     def counts(self) -> dict[str, int]:
         """The numbers of rows, responses, students, skills, templates and items."""
         distinct = {f"{name}s": len(self.frame[name].cat.categories) for name in LABELS if name in self.frame}
-        responses = int(np.count_nonzero(np.bincount(self.frame["response"].to_numpy())))
+        responses = len(self.frame if self.one_row_each else self.first_rows())
         return {"rows": len(self.frame), "responses": responses, **distinct}
+
+    @cached_property
+    def sequence_order(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Row positions by skill, student and time, and the bounds of each (skill, student) run in them."""
+        student, skill = codes(self.frame, "student"), codes(self.frame, "skill")
+        order = sorted_by(skill, student)
+        student, skill = student.take(order), skill.take(order)
+        changes = np.flatnonzero((student[1:] != student[:-1]) | (skill[1:] != skill[:-1])) + 1
+        return order, np.concatenate([[0], changes, [len(order)]])
+
+    @cached_property
+    def one_row_each(self) -> bool:
+        """Whether every row starts a new response, so that none has several skills."""
+        response = self.frame["response"].to_numpy()
+        return bool((response[1:] > response[:-1]).all())
+
+    def first_rows(self) -> NDArray[np.intp]:
+        """The position of each response's first row."""
+        if self.one_row_each:
+            return np.arange(len(self.frame))
+        response = self.frame["response"].to_numpy()
+        first = np.full(response.max() + 1, -1)
+        first[response[::-1]] = np.arange(len(response))[::-1]
+        return np.extract(first >= 0, first)
+
+    def by_response(self, columns: list[str]) -> pd.DataFrame:
+        """Some columns of each response's first row."""
+        return self.frame[columns] if self.one_row_each else self.frame[columns].iloc[self.first_rows()]
+
+    def response_means(self, values: NDArray[Any]) -> NDArray[Any]:
+        """For each row, the mean over its response's rows, leaving out NaN."""
+        if self.one_row_each:
+            return values
+        response, known = self.frame["response"].to_numpy(), ~np.isnan(values)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(
+                (np.bincount(response, np.where(known, values, 0)) / np.bincount(response, known))[response]
+            )
 
     def same_template(self, needed_by: str) -> NDArray[np.bool_]:
         """Whether each row's template repeats. A log without templates is refused, in the name of `needed_by`."""
@@ -72,12 +111,12 @@ class Log:
 
     def digest(self) -> str:
         """A SHA-256 of the cleaned answers, whatever the input's row order and file format."""
-        order, _ = sequence_order(self.frame)
-        digest = hashlib.sha256(self.frame["correct"].to_numpy(np.int8)[order].tobytes())
+        order, _ = self.sequence_order
+        digest = hashlib.sha256(self.frame["correct"].to_numpy(np.int8).take(order).data)
         for name in LABELS:
             if name in self.frame:
                 digest.update(json.dumps([name, *self.frame[name].cat.categories.tolist()]).encode())
-                digest.update(codes(self.frame, name)[order].tobytes())
+                digest.update(codes(self.frame, name).take(order).data)
         return digest.hexdigest()
 
     def record(self) -> dict[str, Any]:
@@ -104,7 +143,7 @@ class Log:
         if rows.all():
             return self
         dropped = {**self.dropped, reason: self.dropped.get(reason, 0) + int((~rows).sum())}
-        return replace(self, frame=complete(self.frame[rows]), dropped=dropped)
+        return completed(replace(self, frame=self.frame[rows], dropped=dropped))
 
     def __repr__(self) -> str:
         lines = [f"Log from {self.source}", "  " + describe_counts(self.counts)]
@@ -134,44 +173,22 @@ def codes(frame: pd.DataFrame, column: str) -> NDArray[np.signedinteger[Any]]:
     return np.asarray(cast("pd.Categorical[str]", frame[column].array).codes)
 
 
-def first_rows(frame: pd.DataFrame) -> NDArray[np.intp]:
-    """The position of each response's first row."""
-    response = frame["response"].to_numpy()
-    first = np.full(response.max() + 1, -1)
-    first[response[::-1]] = np.arange(len(response))[::-1]
-    return np.extract(first >= 0, first)
-
-
-def sequence_order(frame: pd.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Row positions by skill, student and time, and the bounds of each (skill, student) run in them."""
-    student, skill = codes(frame, "student"), codes(frame, "skill")
-    order = sorted_by(skill, student)
-    changes = np.flatnonzero(np.diff(student[order]) | np.diff(skill[order])) + 1
-    return order, np.concatenate([[0], changes, [len(order)]])
-
-
-def complete(frame: pd.DataFrame) -> pd.DataFrame:
+def completed(log: Log) -> Log:
     """Give time-ordered rows their `attempt` and `same_template`, and drop labels that no row uses."""
-    frame = frame.drop(columns="same_template", errors="ignore")
+    frame = log.frame.drop(columns="same_template", errors="ignore")
     for name in LABELS:
         if name in frame:
-            used = np.zeros(len(frame[name].cat.categories) + 1, dtype=bool)
-            used[codes(frame, name)] = True
-            used = used[:-1]
-            if not used.any():
+            frame[name] = without_unused(cast("pd.Categorical[str]", frame[name].array))
+            if frame[name].cat.categories.empty:
                 del frame[name]
-            elif used.sum() < len(frame[name].cat.categories):
-                frame[name] = frame[name].cat.remove_unused_categories()
-
-    order, bounds = sequence_order(frame)
-    attempt = np.empty(len(frame), dtype=np.int32)
-    attempt[order] = np.arange(1, len(frame) + 1, dtype=np.int32) - np.repeat(
-        bounds[:-1].astype(np.int32), np.diff(bounds)
-    )
-    frame["attempt"] = attempt
+    log = replace(log, frame=frame)
+    order, bounds = log.sequence_order
+    attempt, steps = np.empty(len(frame), np.int32), np.ones(len(frame), np.int32)
+    steps[bounds[1:-1]] -= np.diff(bounds[:-1])
+    attempt[order] = steps.cumsum(out=steps)
+    frame["attempt"] = pd.Series(attempt, frame.index, copy=False)
     if "template" in frame:
-        template = codes(frame, "template")[order]
-        same = np.empty(len(frame), dtype=bool)
-        same[order] = (template == np.roll(template, 1)) & (template >= 0)
-        frame["same_template"] = same & (attempt > 1)
-    return frame
+        template, same = codes(frame, "template").take(order), np.empty(len(frame), dtype=bool)
+        same[order] = (template == np.roll(template, 1)) & (template >= 0) & (steps > 1)
+        frame["same_template"] = same
+    return log

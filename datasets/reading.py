@@ -17,7 +17,7 @@ from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.files import Table, file_tables, frame_table
 from knowtrace.datasets.labels import as_ids, as_labels
 from knowtrace.datasets.lists import spread_lists
-from knowtrace.datasets.log import Log
+from knowtrace.datasets.log import Log, completed
 from knowtrace.datasets.values import Formats
 
 Data = str | PathLike[str] | pd.DataFrame
@@ -68,7 +68,10 @@ def read_log(
     source = tables[0].source if len(tables) == 1 else listing([table.source for table in tables], 5).replace("'", "")
     frame, dropped, columns, notes = clean(given, scaffolding, pass_mark, formats)
     notes = [*dict.fromkeys(note for table in tables for note in (*table.notes, *table.columns.notes)), *notes]
-    return Log(frame, source, columns, dropped, given.columns.layout.name, tuple(notes), formats)
+    log = Log(frame, source, columns, dropped, given.columns.layout.name, tuple(notes), formats)
+    # The cells as they were read are the largest thing in memory.
+    del tables, given
+    return completed(log)
 
 
 def example_log() -> Log:

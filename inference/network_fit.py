@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, ndtri
 
 from knowtrace.datasets.errors import require_count
-from knowtrace.datasets.log import Log, first_rows
+from knowtrace.datasets.log import Log
 from knowtrace.inference.labelling import INTERVAL
 from knowtrace.inference.record import Fit
 from knowtrace.inference.settings import MOST_DRAWS
@@ -99,12 +99,12 @@ class NetworkFit(Fit):
         interval after `svi`. `fallback` marks responses with a question that training never met.
         """
         lanes = unrolling.in_lanes(Steps.from_log(self.model, log, self.questions))
-        label, rows = "predicting" if progress else None, first_rows(log.frame)
+        label, rows = "predicting" if progress else None, log.first_rows()
         network = self.model.structure
         found = self._average(lambda weights: unrolling.predictions(network, weights, lanes)[0], draws, label)
         step = lanes.steps.step_of_row[rows]
         columns = _columns("p_correct", found, step, lanes.steps.fallback[step])
-        return log.frame[["student", "response", "correct"]].iloc[rows].assign(**columns)
+        return log.by_response(["student", "response", "correct"]).assign(**columns)
 
     def trace(self, log: Log, *, draws: int = 100, progress: bool = True) -> pd.DataFrame:
         """The log's rows, with the columns of `BKTFit.trace`.

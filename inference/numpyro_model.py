@@ -7,8 +7,8 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from knowtrace.inference.workers import batches, cores, run_tasks
-from knowtrace.models.compilation import Floats, Ints
+from knowtrace.inference.workers import batches, run_tasks
+from knowtrace.models.compilation import Floats, Ints, cores
 from knowtrace.models.densities import Targets
 from knowtrace.models.numpyro_adapter import differentiable
 from knowtrace.models.packing import Packed

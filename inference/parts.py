@@ -17,7 +17,8 @@ from threadpoolctl import threadpool_limits
 from knowtrace.datasets.errors import DataError
 from knowtrace.inference import cluster
 from knowtrace.inference.checkpoints import Arrays, Checkpoints, restore, store
-from knowtrace.inference.workers import Result, Task, check_stop, cores, run_tasks
+from knowtrace.inference.workers import Result, Task, check_stop, run_tasks
+from knowtrace.models.compilation import cores
 
 Folder = str | PathLike[str]
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from knowtrace.datasets.log import first_rows
 from knowtrace.inference.labelling import INTERVAL
-from knowtrace.inference.workers import batches, run_tasks
+from knowtrace.inference.workers import Result, batches, run_tasks
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.filtering import run_filter, run_smoother
 from knowtrace.models.rate_table import Applied
@@ -20,14 +19,13 @@ _CELLS = 100_000
 
 def predictions(applied: Applied, label: str | None) -> pd.DataFrame:
     """A row per response. One with several skills gets the mean of their predictions."""
-    (p_correct,) = _by_row(applied, lambda bounds: run_filter(*applied.part(bounds))[0].mean(axis=1)[None], label)
-    frame = applied.skills.log.frame
-    response = frame["response"].to_numpy()
-    tags = np.bincount(response)
-    fallback, used = np.zeros(len(tags), dtype=bool), tags > 0
-    fallback[response[applied.skills.rows[applied.fallback]]] = True
-    described = frame[["student", "response", "correct"]].iloc[first_rows(frame)]
-    return described.assign(p_correct=np.bincount(response, p_correct)[used] / tags[used], fallback=fallback[used])
+    (p_correct,) = _by_row(applied, 1, lambda bounds: run_filter(*applied.part(bounds))[0].mean(axis=1)[None], label)
+    log, fallback = applied.skills.log, np.zeros(len(p_correct), dtype=bool)
+    fallback[applied.skills.rows[applied.fallback]] = True
+    if not log.one_row_each:
+        first = log.first_rows()
+        p_correct, fallback = log.response_means(p_correct)[first], log.response_means(fallback)[first] > 0
+    return log.by_response(["student", "response", "correct"]).assign(p_correct=p_correct, fallback=fallback)
 
 
 def mastery(applied: Applied, label: str | None) -> pd.DataFrame:
@@ -39,7 +37,10 @@ def mastery(applied: Applied, label: str | None) -> pd.DataFrame:
         unknown = (before, after, *run_smoother(rates, after, classes, bounds))
         return np.concatenate([mean_and_ends(draws) for draws in (p_correct, *(1 - chance for chance in unknown))])
 
-    columns, restored = _by_row(applied, summarise, label).reshape(5, 3, -1), np.empty((2, len(applied.classes)), bool)
+    columns, restored = (
+        _by_row(applied, 15, summarise, label).reshape(5, 3, -1),
+        np.empty((2, len(applied.classes)), bool),
+    )
     restored[:, applied.skills.rows] = applied.fallback, applied.unsure
     columns[:, 1:, restored[1]] = np.nan
     names = [name + part for name in ("p_correct", *MASTERY) for part in ("", "_lower", "_upper")]
@@ -56,7 +57,7 @@ def mean_and_ends(draws: Floats) -> Floats:
     return np.vstack([draws.mean(axis=1), np.sort(draws.astype(np.float32))[:, ranks].T])
 
 
-def in_batches(applied: Applied, work: Callable[[Ints], Floats], label: str | None) -> list[Floats]:
+def in_batches(applied: Applied, work: Callable[[Ints], Result], label: str | None) -> list[Result]:
     """Run `work` on the bounds of batches of whole sequences."""
     bounds = applied.skills.bounds
     return run_tasks(
@@ -64,9 +65,12 @@ def in_batches(applied: Applied, work: Callable[[Ints], Floats], label: str | No
     )
 
 
-def _by_row(applied: Applied, work: Callable[[Ints], Floats], label: str | None) -> Floats:
+def _by_row(applied: Applied, columns: int, work: Callable[[Ints], Floats], label: str | None) -> Floats:
     """The (columns, attempts) results of `work`, in the log's order."""
-    found = np.concatenate(in_batches(applied, work, label), axis=1)
-    result = np.empty_like(found)
-    result[:, applied.skills.rows] = found
+    result = np.empty((columns, len(applied.classes)))
+
+    def fill(bounds: Ints) -> None:
+        result[:, applied.skills.rows[bounds[0] : bounds[-1]]] = work(bounds)
+
+    in_batches(applied, fill, label)
     return result

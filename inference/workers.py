@@ -8,12 +8,11 @@ from contextvars import ContextVar, copy_context
 from itertools import pairwise
 from typing import Any, TypeVar
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
-from knowtrace.models.compilation import Bools
+from knowtrace.models.compilation import Bools, cores
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -35,10 +34,6 @@ def progress_bar(label: str | None, total: int | None, unit: str) -> "tqdm[Any]"
     """A bar that appears once work has taken a second. Without a label, it never does."""
     timing: dict[str, Any] = {"delay": 1, "mininterval": 0.5, "miniters": 0}
     return _Bar(desc=label, total=total, unit=unit, disable=label is None, leave=_STOP.get() is None, **timing)
-
-
-def cores() -> int:
-    return int(numba.config.NUMBA_NUM_THREADS)
 
 
 def check_stop() -> None:

@@ -148,7 +148,7 @@ class BKT:
         for column in self.columns:
             column_of(log, column)
         first = log.frame["attempt"].to_numpy() == 1
-        return np.where(first & self.first_apart, len(self.conditions) - 1, 0).astype(np.int32)
+        return np.multiply(first, self.first_apart * (len(self.conditions) - 1), dtype=np.int8)
 
     @property
     def title(self) -> str:

@@ -11,7 +11,7 @@ from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.filtering import after_practice, chance_right, given_answer, run_filter
 from knowtrace.models.likelihood import FORGET, GUESS, INITIAL, LEARN, SLIP
 from knowtrace.models.rate_table import Applied, RateTable
-from knowtrace.models.tracer import DIFFERENT, FIRST, SAME, Followed, States, Tracer, mean_by_response
+from knowtrace.models.tracer import DIFFERENT, FIRST, SAME, Followed, States, Tracer
 
 
 class BKTTracer(Tracer):
@@ -65,7 +65,7 @@ class BKTTracer(Tracer):
         same, different = (chance(unknown, applied.in_condition(self._places[flag])) for flag in (SAME, DIFFERENT))
         found = np.empty((3, len(classes)))
         found[:, skills.rows] = before, chance(following, later), same - different
-        return Followed._make([mean_by_response(log, found[0]), *found, self._states(applied, following, watched)])
+        return Followed._make([log.response_means(found[0]), *found, self._states(applied, following, watched)])
 
     def _sums(self, states: States) -> Floats:
         return states[:, len(self.questions) :].reshape(len(states), -1, 2)

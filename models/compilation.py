@@ -19,9 +19,18 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def vectorised(function: Function) -> Function:
+    """As `compiled`, but sums may be regrouped, so that they can use the processor's vector units."""
+    return cast(Function, numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})(function))
+
+
 def inlined(function: Function) -> Function:
     """Stay a plain function of numbers or arrays, which compiled functions can call too."""
     return cast(Function, numba.extending.register_jitable(error_model="numpy")(function))
+
+
+def cores() -> int:
+    return int(numba.config.NUMBA_NUM_THREADS)
 
 
 def power_of_two(least: SupportsInt) -> int:

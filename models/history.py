@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from knowtrace.datasets.log import Log, codes, complete, sequence_order
+from knowtrace.datasets.log import Log, codes, completed
 from knowtrace.models.bkt import BKTST
 from knowtrace.models.compilation import Ints
 from knowtrace.models.pooling import Design, Term, coded, model_terms
@@ -26,7 +26,7 @@ def template_history(log: Log) -> pd.DataFrame:
     is how many attempts ago this template last came, or 0 beyond `REACH`. `run` is how often in a row the last
     attempt's template had come, up to `REACH`.
     """
-    rows, _ = sequence_order(log.frame)
+    rows, _ = log.sequence_order
     template, attempt = codes(log.frame, "template")[rows], log.frame["attempt"].to_numpy()[rows]
     earlier = [np.where(attempt > lag, np.roll(template, lag), -1) for lag in range(1, REACH + 1)]
     known = (template >= 0) & (earlier[0] >= 0)
@@ -73,11 +73,11 @@ def obstacle(log: Log) -> str | None:
 
 def shuffle_templates(log: Log, seed: int) -> Log:
     """The placebo: the same answers, with each student's templates in a skill put in a random order."""
-    rows, bounds = sequence_order(log.frame)
+    rows, bounds = log.sequence_order
     sequence = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     source = np.empty_like(rows)
     source[rows] = rows[np.lexsort((np.random.default_rng(seed).random(len(rows)), sequence))]
-    return replace(log, frame=complete(log.frame.assign(template=log.frame["template"].array.take(source))))
+    return completed(replace(log, frame=log.frame.assign(template=log.frame["template"].array.take(source))))
 
 
 def adjusted_design(history: pd.DataFrame, forgetting: bool, detailed: bool) -> tuple[Design, Ints]:

@@ -1,15 +1,18 @@
-"""DKVMN's memory, (..., slots, features): one read, one write, and a run of both with its own derivative.
+"""DKVMN's memory, (..., slots, features): one read, one write, and runs of both.
 
 Sums over a short axis are written out term by term. XLA fuses those into one loop, which on a CPU is twice as
-fast as its reductions. The derivative keeps only each step's memory, where autodiff would keep several arrays.
+fast as its reductions.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from knowtrace.models import memory_kernel
+from knowtrace.models.callbacks import filled_by, on_cpu
 
 Three = tuple[Array, Array, Array]
 
@@ -31,69 +34,59 @@ class Gates(NamedTuple):
 
 
 def read(memory: Array, attention: Array) -> Array:
-    return _total(attention[..., None] * memory, axis=-2)
+    terms = attention[..., None] * memory
+    return reduce(jnp.add, (terms[..., slot, :] for slot in range(terms.shape[-2])))
 
 
 def write(memory: Array, gates: Gates) -> Array:
     """`M (1 - w e) + w a`."""
-    return memory + gates.written[..., None] * _change(memory, gates)
+    return memory + gates.written[..., None] * (gates.add[..., None, :] - gates.erase[..., None, :] * memory)
 
 
-@jax.custom_vjp
 def run(carried: Array, initial: Array, gates: Gates, fresh: Array, watched: Array) -> Three:
     """Take each lane through (steps, lanes) answers, restarting from `initial` where `fresh`.
 
     Returns the last memory, what each step read before its answer, and the memory before those steps whose
     flat positions are `watched`.
     """
-    return _forward(carried, initial, gates, fresh, watched)[0]
+    row = (
+        jnp.full(fresh.size, -1, jnp.int32)
+        .at[watched]
+        .set(jnp.arange(watched.size, dtype=jnp.int32))
+        .reshape(fresh.shape)
+    )
+    if on_cpu():
+        inputs = carried, initial, *(own.swapaxes(0, 1) for own in (*gates[:3], gates.written))
+        alike = tuple(jnp.asarray(own, jnp.result_type(*inputs)) for own in inputs)
+        last, reads, kept = _compiled_run(watched.size, alike, fresh.T, row.T)
+        return last, reads.swapaxes(0, 1), kept
+    place = jnp.where(row < 0, watched.size, row)
+    last, reads, _, kept = visit(carried, initial, gates, fresh, gates.attention[:, :, None], place, watched.size)
+    return last, reads[:, :, 0], kept
 
 
-def _forward(carried: Array, initial: Array, gates: Gates, fresh: Array, watched: Array) -> tuple[Three, Any]:
-    def step(memory: Array, inputs: tuple[Gates, Array]) -> tuple[Array, Any]:
-        own, restart = inputs
-        memory = jnp.where(restart[:, None, None], initial, memory)
-        return write(memory, own), (read(memory, own.attention), memory)
-
-    last, (reads, memories) = jax.lax.scan(step, carried, (gates, fresh))
-    kept = memories.reshape(-1, *initial.shape)[watched] if watched.size else jnp.zeros((0, *initial.shape), last.dtype)
-    return (last, reads, kept), (memories, gates, fresh, watched)
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _compiled_run(room: int, inputs: tuple[Array, ...], fresh: Array, row: Array) -> Three:
+    carried, initial, _, erase, *_ = inputs
+    shapes = [jax.ShapeDtypeStruct(own, initial.dtype) for own in (carried.shape, erase.shape, (room, *initial.shape))]
+    last, reads, kept = filled_by(memory_kernel.forward, shapes, *inputs, fresh, row)
+    return last, reads, kept
 
 
-def _backward(saved: Any, slopes: Three) -> tuple[Any, ...]:
-    memories, gates, fresh, watched = saved
-    of_last, of_reads, of_watched = slopes
-    # For each step, its row in `of_watched`; the others share a row of zeros.
-    row = jnp.full(fresh.size, watched.size).at[watched].set(jnp.arange(watched.size)).reshape(fresh.shape)
-    of_watched = jnp.concatenate([of_watched, jnp.zeros_like(of_last[:1])])
-
-    def step(carry: tuple[Array, Array], inputs: Any) -> tuple[tuple[Array, Array], Gates]:
-        (slope, of_initial), (memory, own, restart, of_read, watch) = carry, inputs
-        of_read, restart = of_read[:, None], restart[:, None, None]
-        by_read, by_write = of_read * memory, slope * _change(memory, own)
-        of_gates = Gates(
-            _total(by_read + by_write if own.reach is None else by_read, axis=-1),
-            -read(slope * memory, own.written),
-            read(slope, own.written),
-            None if own.reach is None else _total(by_write, axis=-1),
-        )
-        slope = slope * (1 - own.written[..., None] * own.erase[:, None]) + own.attention[..., None] * of_read
-        if watched.size:
-            slope += of_watched[watch]
-        return (jnp.where(restart, 0, slope), of_initial + jnp.where(restart, slope, 0)), of_gates
-
-    start, inputs = (of_last, jnp.zeros_like(of_last)), (memories, gates, fresh, of_reads, row)
-    (of_carried, of_initial), of_gates = jax.lax.scan(step, start, inputs, reverse=True)
-    return of_carried, of_initial.sum(axis=0), of_gates, None, None
+def _backward(room: int, given: tuple[Any, ...], slopes: Three) -> tuple[Any, ...]:
+    inputs, fresh, row = given
+    shapes = [jax.ShapeDtypeStruct(own.shape, own.dtype) for own in (inputs[0], inputs[0], *inputs[2:])]
+    of_carried, of_initial, *of_gates = filled_by(memory_kernel.backward, shapes, *inputs, fresh, row, *slopes)
+    return (of_carried, of_initial.sum(axis=0), *of_gates), None, None
 
 
-run.defvjp(_forward, _backward)
+_compiled_run.defvjp(lambda room, *given: (_compiled_run(room, *given), given), _backward)
 
 
 def visit(
     carried: Array, initial: Array, gates: Gates, fresh: Array, asked: Array, place: Array, room: int
 ) -> tuple[Array, Array, Array, Array]:
-    """As `run`, with no derivative. Each step reads by the (steps, lanes, reads, slots) attention of `asked`.
+    """As `run`, in plain JAX. Each step reads by the (steps, lanes, reads, slots) attention of `asked`.
 
     Returns the last memory, those reads before and after each answer, and the memories that go to a `place`
     below `room`.
@@ -108,11 +101,3 @@ def visit(
     start = carried, jnp.zeros((room, *initial.shape), carried.dtype)
     (last, kept), (before, after) = jax.lax.scan(step, start, (gates, fresh, asked, place))
     return last, before, after, kept
-
-
-def _change(memory: Array, gates: Gates) -> Array:
-    return gates.add[..., None, :] - gates.erase[..., None, :] * memory
-
-
-def _total(terms: Array, axis: int) -> Array:
-    return reduce(jnp.add, (jax.lax.index_in_dim(terms, i, axis, keepdims=False) for i in range(terms.shape[axis])))

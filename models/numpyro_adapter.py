@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
+from knowtrace.models.callbacks import filled_by
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.densities import Targets, rates_target
 from knowtrace.models.practice import replay
@@ -25,20 +26,14 @@ def differentiable(on_lanes: Callable[[Floats, Ints], Floats]) -> Callable[[jax.
     A callback costs more than most skills do, so leading axes and `jax.vmap` share a single one.
     """
 
+    def fill(position: Any, which: Any, results: Any) -> None:
+        lanes = position.reshape(-1, position.shape[-1]).astype(np.float64)
+        results[...] = on_lanes(lanes, which.flatten()).reshape(results.shape)
+
     def evaluate(position: jax.Array, which: ArrayLike) -> tuple[jax.Array, jax.Array]:
-        dtype, size = position.dtype, position.shape[-1]
-
-        def on_host(bits: Any, which: Any) -> Any:
-            lanes = np.asarray(bits).view(dtype).reshape(-1, size).astype(np.float64)
-            results = on_lanes(lanes, np.array(which).ravel())
-            return results.astype(dtype).view(np.uint16).reshape(*which.shape, -1, bits.shape[-1])
-
-        # Callbacks run on threads that do not see `jax.enable_x64`, and would round doubles. So send bits.
-        bits = jax.lax.bitcast_convert_type(position, jnp.uint16)
         lanes = jnp.broadcast_to(jnp.asarray(which, jnp.int32), position.shape[:-1])
-        shape = jax.ShapeDtypeStruct((*lanes.shape, 1 + size, bits.shape[-1]), jnp.uint16)
-        bits = jax.pure_callback(on_host, shape, bits, lanes, vmap_method="broadcast_all")
-        results = jax.lax.bitcast_convert_type(bits, dtype)
+        shape = jax.ShapeDtypeStruct((*lanes.shape, 1 + position.shape[-1]), position.dtype)
+        (results,) = filled_by(fill, [shape], position, lanes)
         return results[..., 0], results[..., 1:]
 
     @jax.custom_jvp

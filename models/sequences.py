@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from knowtrace.datasets.errors import DataError, require_known
-from knowtrace.datasets.log import Log, sequence_order
+from knowtrace.datasets.log import Log
 from knowtrace.models.compilation import Ints
 from knowtrace.models.likelihood import plan_answers
 from knowtrace.models.plan import Plan
@@ -35,7 +35,7 @@ class Sequences:
     @classmethod
     def from_log(cls, log: Log, by: str | Sequence[str] | None = "skill") -> "Sequences":
         """Make a class of each combination of the `by` columns of `log.frame`; None makes one per attempt."""
-        rows, bounds = sequence_order(log.frame)
+        rows, bounds = log.sequence_order
         frame = log.frame.iloc[rows]
         if by is None:
             index, classes = np.arange(len(rows)), frame

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knowtrace.datasets.log import Log, codes, sequence_order
+from knowtrace.datasets.log import Log, codes
 from knowtrace.models.bkt import BKT
 from knowtrace.models.compilation import Bools, Ints
 from knowtrace.models.likelihood import plan_answers
@@ -33,9 +33,10 @@ class Skills:
     @classmethod
     def from_log(cls, model: BKT, log: Log) -> "Skills":
         condition = model.condition_of(log)
-        rows, bounds = sequence_order(log.frame)
-        skill = codes(log.frame, "skill")[rows].astype(np.int32)
-        return cls(model, log, rows, bounds, skill, log.frame["correct"].to_numpy(np.int8)[rows], condition[rows])
+        rows, bounds = log.sequence_order
+        skill = np.repeat(codes(log.frame, "skill")[rows[bounds[:-1]]].astype(np.int32), np.diff(bounds))
+        correct = log.frame["correct"].to_numpy(np.int8).take(rows)
+        return cls(model, log, rows, bounds, skill, correct, condition.take(rows).astype(np.int32))
 
     def __len__(self) -> int:
         return int(self.skill[-1]) + 1

@@ -114,19 +114,12 @@ class Tracer(ABC):
                 some, lanes = rows[tag[members] == turn], own[tag[members] == turn]
                 states[lanes] = updated(self, states[lanes], question[some], correct[some], condition[some])
             after[rows] = prediction(self, states[own], question[rows], condition[rows])
-        return Followed(mean_by_response(log, before), before, after, same - different, kept)
+        return Followed(log.response_means(before), before, after, same - different, kept)
 
 
 def conditions(log: Log) -> Ints:
     same = log.frame["same_template"].to_numpy() if log.has_templates else False
     return np.where(log.frame["attempt"].to_numpy() == 1, FIRST, np.where(same, SAME, DIFFERENT))
-
-
-def mean_by_response(log: Log, values: Floats) -> Floats:
-    """For each row, the mean over its response's rows."""
-    if log.counts["responses"] == len(values):
-        return values
-    return pd.Series(values).groupby(log.frame["response"].to_numpy()).transform("mean").to_numpy()
 
 
 def question_labels(tracer: Tracer) -> "pd.Index[str]":

@@ -8,7 +8,7 @@ import pytest
 from oracles import enumerate_paths, finite_differences, log_of
 
 import knowtrace as kt
-from knowtrace.models import numpyro_adapter, pymc_adapter
+from knowtrace.models import callbacks, numpyro_adapter, pymc_adapter
 from knowtrace.models.likelihood import RATES
 
 ANSWERS = [[1, 0, 1, 1], [0], [0, 0, 1], [1, 0, 1, 1]]
@@ -36,7 +36,10 @@ def test_pymc_value_and_gradient():
 
 
 @pytest.mark.parametrize(("doubles", "tolerance"), [(True, 1e-6), (False, 1e-3)])
-def test_numpyro_value_and_gradient(doubles, tolerance):
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_numpyro_value_and_gradient(doubles, tolerance, on_cpu, monkeypatch):
+    monkeypatch.setattr(callbacks, "on_cpu", lambda: on_cpu)
+
     def value(rates):
         return numpyro_adapter.BKTAnswers(SEQUENCES, **keywords(rates)).log_prob(SEQUENCES.correct)
 

@@ -1,10 +1,12 @@
 """The networks' arithmetic against a direct loop in NumPy, with random weights."""
 
+from unittest import mock
+
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.test_util import check_grads
 from numpyro.infer.util import log_density
@@ -155,6 +157,22 @@ def test_the_memorys_derivative_matches_finite_differences(own_reach):
     with jax.enable_x64():
         run = jax.jit(lambda *arrays: memory.run(*arrays, fresh, watched))
         check_grads(run, (rng.random((2, 3, 4)), rng.random((3, 4)), gates), order=1, modes=["rev"])
+
+
+@given(st.integers(0, 99), st.booleans(), st.sampled_from([(), (7, 0, 4)]))
+@settings(max_examples=8)
+def test_the_compiled_memory_agrees_with_the_scan_that_other_devices_run(seed, own_reach, watched):
+    rng = np.random.default_rng(seed)
+    gates = memory.Gates(*(rng.random((5, 2, size), np.float32) for size in (3, 37, 37, 3)[: 3 + own_reach]))
+    fresh, starts = rng.random((5, 2)) < 0.3, (rng.random((2, 3, 37), np.float32), rng.random((3, 37), np.float32))
+
+    def both_ways():
+        found, pull = jax.vjp(lambda *arrays: memory.run(*arrays, fresh, np.array(watched, int)), *starts, gates)
+        return found, pull(found)
+
+    compiled = both_ways()
+    with mock.patch.object(memory, "on_cpu", return_value=False):
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), compiled, both_ways())
 
 
 @pytest.mark.parametrize("write", ["both", "add", "erase"])

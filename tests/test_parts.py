@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,9 +43,9 @@ def client():
 @pytest.mark.parametrize("name", FITS)
 def test_cores_and_checkpoints_change_no_result(name, small_log, tmp_path, monkeypatch):
     model, options = FITS[name]
-    monkeypatch.setattr(workers.numba.config, "NUMBA_NUM_THREADS", 1)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 1)
     alone = kt.fit(small_log, model, **options)
-    monkeypatch.setattr(workers.numba.config, "NUMBA_NUM_THREADS", 3)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
     assert_same(kt.fit(small_log, model, checkpoint=tmp_path, **options), alone)
     monkeypatch.setattr(parts, "store", lambda *arguments: pytest.fail("A finished part was done again."))
     assert_same(kt.fit(small_log, model, checkpoint=tmp_path, **options), alone)

@@ -1,6 +1,7 @@
 import threading
 import warnings
 
+import numba
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from knowtrace.inference import workers
 
 @pytest.fixture(autouse=True)
 def two_threads(monkeypatch):
-    monkeypatch.setattr(workers.numba.config, "NUMBA_NUM_THREADS", 2)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
 
 
 def test_tasks_that_silence_warnings_at_once_leave_them_as_they_were():

@@ -1,0 +1,52 @@
+"""DKVMN against pyKT's, at the same size and updates per epoch, on the same students, in alternating epochs."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from processes import Verdict, Worker, empty_caches, show
+
+import knowtrace as kt
+from knowtrace.inference.settings import Training
+from knowtrace.inference.training import Trainer
+from knowtrace.models.steps import Steps
+
+EPOCHS = 10
+
+
+def as_lists(steps: Steps) -> list[list[list[int]]]:
+    return [own.tolist() for own in np.split(np.column_stack([steps.question, steps.correct]), steps.bounds[1:-1])]
+
+
+def race(log: kt.Log, python: str, scratch: Path) -> Iterator[Verdict]:
+    model, job, file = kt.DKVMN(), scratch / "job.json", scratch / "log.csv"
+    split = Trainer.prepare(model, log, False, Training(), 0)
+    students = {"training": as_lists(split.training.steps), "validation": as_lists(split.validation.steps)}
+    questions = 1 + max(int(lanes.steps.question.max()) for lanes in (split.training, split.validation))
+    job.write_text(json.dumps({**students, "questions": questions, "slots": model.slots, "width": model.width}))
+    log.frame.to_csv(file, index=False)
+    with ExitStack() as stack:
+        workers = {"pyKT": stack.enter_context(Worker("pykt_worker.py", python))}
+        updates = {"pyKT": workers["pyKT"].ask("prepare", file=job)["updates"]}
+        batch = len(split.training.steps.correct) // updates["pyKT"]
+        ways = {"dkvmn": (batch, 0.0), "dkvmn, its own batch": (None, 0.0), "dtkt": (batch, 3.0)}
+        for name, (size, alpha) in ways.items():
+            workers[name] = stack.enter_context(Worker("knowtrace_worker.py", **empty_caches(scratch)))
+            updates[name] = workers[name].ask("prepare", file=file, batch=size, alpha=alpha)["updates"]
+        rows = pd.DataFrame(
+            [{"tool": name, **own.ask("epoch")} for _ in range(EPOCHS) for name, own in workers.items()]
+        )
+    tools = rows.groupby("tool", sort=False)
+    reached = rows.assign(elapsed=tools["with_validation"].cumsum())[rows["auc"] >= tools["auc"].max()["pyKT"]]
+    table = tools.agg(
+        seconds=("seconds", "median"), first=("seconds", "first"), auc=("auc", "max"), gigabytes=("gigabytes", "max")
+    )
+    table = table.assign(updates=updates, imports={name: own.started for name, own in workers.items()})
+    table["seconds to pyKT's AUC"] = reached.groupby("tool")["elapsed"].first()
+    show(f"{log.source}: {EPOCHS} epochs, of which the first compiles. The AUC is of validation students.", table)
+    ratio = table["seconds"]["pyKT"] / table["seconds"]["dkvmn"]
+    measured = f"{ratio:.1f}x, AUC {table['auc']['dkvmn']:.3f} against {table['auc']['pyKT']:.3f}"
+    yield Verdict(f"dkvmn against pyKT, {log.source}", measured, "8x", ratio >= 8)

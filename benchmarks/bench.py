@@ -1,0 +1,54 @@
+"""Every speed target, side by side in one run. It ends with each figure beside its target.
+
+The first log is for the BKT family, and all are for the networks. With none, a simulated one serves.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import against_pybkt
+import against_pykt
+import against_stanbkt
+import commands
+import pandas as pd
+from inputs import log_or_simulated
+from processes import Verdict, show
+
+PARTS = ("pybkt", "stanbkt", "pykt", "scale", "start-up", "cluster")
+
+
+def run(part: str, given: argparse.Namespace, scratch: Path) -> Iterator[Verdict]:
+    logs = map(log_or_simulated, given.logs or [None])
+    match part:
+        case "pybkt":
+            yield from against_pybkt.race(next(logs), given.pybkt, scratch)
+        case "stanbkt":
+            yield from against_stanbkt.race(next(logs), given.stanbkt, scratch)
+        case "pykt":
+            yield from (verdict for log in logs for verdict in against_pykt.race(log, given.pykt, scratch))
+        case "scale":
+            yield from commands.scale(scratch)
+        case "start-up":
+            yield from commands.start_up(next(logs), scratch)
+        case "cluster":
+            yield from commands.cluster(scratch)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("logs", nargs="*", type=Path, metavar="LOG")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    for peer in PARTS[:3]:
+        parser.add_argument(f"--{peer}", metavar="COMMAND", help="the Python of that peer's environment")
+    given, verdicts = parser.parse_args(), []
+    for part in given.only:
+        print(f"\n== {part}", flush=True)
+        with TemporaryDirectory() as scratch:
+            verdicts += run(part, given, Path(scratch))
+    show("== Targets", pd.DataFrame(verdicts).set_index("work").rename_axis(None))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""knowtrace's side of each race, with the same jobs as the peers' workers."""
+
+import time
+from functools import lru_cache
+
+import pandas as pd
+from serving import serve, timed
+
+import knowtrace as kt
+from knowtrace.inference.fitting import fit as fit_model
+from knowtrace.inference.settings import Training
+from knowtrace.models.likelihood import RATES
+
+#: StanBKT always forgets, and keeps guess and slip below .5.
+LIKE_STANBKT = kt.BKT(True, dict.fromkeys(RATES, kt.Beta(1, 1)), bounds=dict.fromkeys(["guess", "slip"], (0, 0.5)))
+
+training = {}
+
+
+@lru_cache(1)
+def table(file):
+    return pd.read_csv(file, dtype={"skill_name": str})
+
+
+def fit(file, seed, method):
+    given = table(file)
+    with timed() as reply:
+        fitted = fit_model(kt.read_log(given), "bkt", method=method, seed=seed, progress=False)
+    return reply | {"params": fitted.means().to_dict("list")}
+
+
+def sample(file, seed):
+    given = table(file)
+    with timed() as reply:
+        fitted = fit_model(kt.read_log(given), LIKE_STANBKT, seed=seed, progress=False)
+    draws = {rate: fitted.posterior[rate].to_numpy()[..., 0].tolist() for rate in RATES}
+    return reply | {"draws": draws, "divergences": fitted.diagnostics["divergences"].item()}
+
+
+def prepare(file, batch, alpha):
+    from knowtrace.inference.training import Trainer
+
+    trainer = Trainer.prepare(kt.DTKT() if alpha else kt.DKVMN(), kt.read_log(file), False, Training(batch=batch), 0)
+    training.update(trainer=trainer, alpha=alpha, run=None)
+    return {"updates": len(trainer.training)}
+
+
+def epoch():
+    trainer, alpha, start = training["trainer"], training["alpha"], time.perf_counter()
+    with timed() as reply:
+        run = training["run"] or trainer.start()
+        descended = trainer.descend(run, alpha)
+    training["run"] = trainer.conclude(run, *descended, alpha)
+    return reply | {"with_validation": time.perf_counter() - start, "auc": training["run"].history[-1, -1]}
+
+
+if __name__ == "__main__":
+    serve(fit, sample, prepare, epoch)
