@@ -1,5 +1,5 @@
 """`python -m knowtrace`."""
 
-from knowtrace.cli import main
+from knowtrace.cli import run
 
-raise SystemExit(main())
+run()

@@ -1,14 +1,27 @@
 """The command line's words. The work is in `commands`, which is imported only once they have been parsed."""
 
 import argparse
+import gc
 import io
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import knowtrace
+
+
+def run() -> NoReturn:
+    """`main`, as a process of its own."""
+    # A job scheduler ends a run with SIGTERM, which should leave as little behind as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The libraries make a million lasting objects. Searching those for garbage was a quarter of a small fit.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
