@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from knowtrace.datasets.log import Log, codes
+from knowtrace.datasets.ordering import first_equal
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.history import template_history
 from knowtrace.models.tracer import Tracer, conditions, question_labels, question_numbers
@@ -130,5 +131,5 @@ class AuditPlan:
 
 
 def _distinct(log: Log, question: Ints) -> Ints:
-    repeats = pd.DataFrame({"response": log.frame["response"].to_numpy(), "question": question}).duplicated()
-    return np.flatnonzero((question >= 0) & ~repeats.to_numpy())
+    first = first_equal(log.frame["response"].to_numpy(), question)
+    return np.flatnonzero((question >= 0) & (first == np.arange(len(first))))

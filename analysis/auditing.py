@@ -158,7 +158,7 @@ def _measure(
     """One draw's values, in the layout of `_LAYOUT`."""
     n_questions, n_skills, right, watched = len(plan.questions), len(plan.log.skills), plan.right, plan.watched
     (first, initial), reached = probing.first_changes(tracer), (followed.after - followed.before)[right]
-    failed, failed_later = (change < -max(threshold, probing.ROUNDING) for change in (initial, reached))
+    failed, failed_later = (probing.failed(change, threshold) for change in (initial, reached))
     drops = probing.initial_drops(tracer, plan.probed, matrix)
     later_md = probing.reached_drops(tracer, followed.states, plan.question[watched], plan.condition[watched]).md
     md = _means(plan.probed, drops.md, n_questions), _means(plan.question[watched], later_md, n_questions)

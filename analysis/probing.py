@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowtrace.models.compilation import Floats, Ints
+from knowtrace.models.compilation import Bools, Floats, Ints
 from knowtrace.models.tracer import (
     DIFFERENT,
     FIRST,
@@ -75,11 +75,16 @@ def all_right(tracer: Tracer, order: Ints, steps: Ints) -> Floats:
     return np.concatenate(list(means), dtype=float)
 
 
+def failed(change: Floats, threshold: float) -> Bools:
+    """Which changes after a right answer are update failures."""
+    return change < -max(threshold, ROUNDING)
+
+
 def failures(change: Floats, threshold: float) -> tuple[float, float, float]:
     """The share of changes below -threshold, and the mean and largest size of those, which are 0 without any."""
     if not len(change):
         return np.nan, np.nan, np.nan
-    sizes = -change[change < -max(threshold, ROUNDING)]
+    sizes = -change[failed(change, threshold)]
     return len(sizes) / len(change), sizes.sum() / max(len(sizes), 1), sizes.max(initial=0)
 
 

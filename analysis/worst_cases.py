@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
+from knowtrace.analysis import probing
 from knowtrace.analysis.audit_plan import AuditPlan
-from knowtrace.analysis.probing import ROUNDING
 from knowtrace.datasets.log import codes
 from knowtrace.inference.labelling import labels
 from knowtrace.models.tracer import Followed, Tracer, prediction, question_numbers
@@ -25,7 +25,7 @@ def worst_cases(
     question and student. The students' ids come apart.
     """
     change = (mean.after - mean.before)[plan.right]
-    failed = change < -max(threshold, ROUNDING)
+    failed = probing.failed(change, threshold)
     ranked = plan.right[failed][np.argsort(change[failed], kind="stable")]
     for owner in (plan.question, plan.student):
         ranked = ranked[np.sort(np.unique(owner[ranked], return_index=True)[1])]

@@ -48,7 +48,11 @@ class Row(NamedTuple):
 def frame_table(frame: pd.DataFrame, wanted: Wanted) -> Table:
     limits.require_rows(len(frame), "The DataFrame")
     columns = choose_columns(list(map(str, frame.columns)), wanted)
-    return Table("a DataFrame", columns, frame.iloc[:, columns.used].set_axis(columns.used, axis=1), None)
+    return Table("a DataFrame", columns, _used(frame, columns), None)
+
+
+def _used(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    return frame.iloc[:, columns.used].set_axis(columns.used, axis=1)
 
 
 def file_tables(path: Path, wanted: Wanted, encoding: str | None, sheet: str | None) -> Iterator[Table]:
@@ -116,7 +120,7 @@ def _text_table(text: Text, wanted: Wanted) -> Table:
         with io.TextIOWrapper(text.open(), "utf-8-sig") as stream:
             frame = read_blocks(islice(enumerate(stream, 1), header.line - 1, None), blocks, text.name)
         columns = choose_columns(list(frame.columns), wanted, blocks.layout)
-        cells, numbered = frame.iloc[:, columns.used].set_axis(columns.used, axis=1), not blocks.named
+        cells, numbered = _used(frame, columns), not blocks.named
     else:
         if not max(scores) and "\ufffd" in "".join(header.cells):
             raise UnicodeError("it is not text, or not in a known encoding")

@@ -7,10 +7,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+from tqdm.auto import tqdm
 
 from knowtrace.datasets.errors import DataError
 
 _FORMULA = re.compile(r"(?![-+][0-9.]+$)\s*[-+=@]")
+_ROWS_AT_ONCE = 100_000
 
 
 @contextmanager
@@ -37,17 +41,35 @@ def staged(folder: Path, outdated: Iterable[Path] = ()) -> Iterator[Path]:
         raise DataError(f"Cannot write to {folder}: {error.strerror or error}.") from error
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path, label: str | None = None) -> None:
     """Write a table without its index. Text that a spreadsheet would run gets a leading apostrophe."""
-    table = table.copy(deep=False)
-    plain = True
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        column = table[name].astype("category")
-        labels = column.cat.categories.tolist()
-        table[name] = column.map({text: "'" + text if _FORMULA.match(text) else text for text in labels})
-        plain &= all(text.isascii() for text in labels)
+    columns, texts = [], pd.Index(table.columns, dtype="str")
+    for _, column in table.items():
+        if column.dtype.kind not in "iuf":
+            given = pd.Categorical(column)
+            labels = pd.Index(
+                ["'" * bool(_FORMULA.match(own)) + own for own in given.categories.astype("str").tolist()], dtype="str"
+            )
+            texts = texts.append(labels)
+            columns.append(
+                pa.DictionaryArray.from_arrays(
+                    given.codes, pa.array(labels.tolist(), pa.large_string()), mask=given.isna()
+                )
+            )
+        else:
+            columns.append(pa.array(column, from_pandas=True))
     # Excel needs a byte-order mark to show anything but ASCII.
-    table.to_csv(path, index=False, encoding="utf-8" if plain else "utf-8-sig", lineterminator="\n")
+    table[:0].to_csv(
+        path, index=False, encoding="utf-8" if texts.str.isascii().all() else "utf-8-sig", lineterminator="\n"
+    )
+    style = "needed" if texts.str.contains('[,"\r\n]').any() else "none"
+    whole, options = (
+        pa.table(columns, list(map(str, table))),
+        pyarrow.csv.WriteOptions(include_header=False, quoting_style=style),
+    )
+    with path.open("ab") as file:
+        for batch in tqdm(whole.to_batches(_ROWS_AT_ONCE), label, unit="batch", disable=label is None, delay=1):
+            pyarrow.csv.write_csv(batch, file, options)
 
 
 def read_csv(path: Path) -> pd.DataFrame:

@@ -41,7 +41,7 @@ class BKTFit(Fit):
 
     @property
     def skills(self) -> list[str]:
-        return list(self.posterior.get_index("skill"))
+        return self.posterior.get_index("skill").tolist()
 
     @property
     def is_point(self) -> bool:
@@ -59,7 +59,7 @@ class BKTFit(Fit):
         """
         checks = {name: self.diagnostics[name].to_numpy().ravel() for name in _CHECKS if name in self.diagnostics}
         draws = plain_draws(self.model, self.posterior).swapaxes(0, 1)
-        parts = [(self.means().assign(**checks), draws.reshape(len(draws), -1))]
+        parts = [(parameter_table(self.model, self.skills, draws[0]).assign(**checks), draws.reshape(len(draws), -1))]
         tables = []
         for table, values in parts + (further_rows(self.model, self.groups) if levels else []):
             doubt = (

@@ -188,21 +188,7 @@ class Tracker:
         row: dict[str, Any] = {"student": student, "skill": skill, "template": template, "same_template": same}
         row["attempt"], row["correct"] = before.get("attempt", 0) + 1, correct
         condition = self._condition.get("first" if last is None else "same" if same else None, 0)
-        keys, numbers = [self._skill.get(skill, len(self._skill)), condition], []
-        for term, parameters in zip(self._model.level_terms, self._table.parameter_of, strict=True):
-            names = []
-            for by in term.columns:
-                name = row[f"by {by.column}"] = as_label(columns.get(by.column, row.get(by.column)))
-                names.append(name if not by.pair else paired(before[f"by {by.column}"], name) if last else NO_PAIR)
-            keys.append(self._table.levels.get((keys[0], parameters[condition], level_name(term.columns, names)), -1))
-        for own, centre in self._covariates:
-            given = row.get(own.column, columns.get(own.column))
-            absent = given is None and (not complete or own.column == "correct")
-            value = row[f"on {own.column}"] = None if absent else as_number(given, own.column)
-            numbers.append(value - centre if value is not None and own.use == "value" else 0.0)
-        if self._measures:
-            ability = ability_of(self._sums[student]).tolist() if student in self._sums else [0.0] * len(MEASURES)
-            numbers += [ability[measure] for measure in self._measures]
+        keys, numbers = self._keys(row, before, condition, columns), self._numbers(row, columns, complete)
         rates = self._rates(keys, numbers)
         if state is None or last is None:
             state = np.zeros((STATE, rates.shape[1]))
@@ -210,6 +196,31 @@ class Tracker:
         elif self._looks_ahead:
             state = self._caught_up(state, last, row)
         return state, rates, Attempt(row, keys, numbers)
+
+    def _keys(
+        self, row: dict[str, Any], before: Mapping[str, Any], condition: int, columns: Mapping[str, object]
+    ) -> list[int]:
+        """The labels that they come from are added to `row`."""
+        keys = [self._skill.get(row["skill"], len(self._skill)), condition]
+        for term, parameters in zip(self._model.level_terms, self._table.parameter_of, strict=True):
+            names = []
+            for by in term.columns:
+                name = row[f"by {by.column}"] = as_label(columns.get(by.column, row.get(by.column)))
+                names.append(name if not by.pair else paired(before[f"by {by.column}"], name) if before else NO_PAIR)
+            keys.append(self._table.levels.get((keys[0], parameters[condition], level_name(term.columns, names)), -1))
+        return keys
+
+    def _numbers(self, row: dict[str, Any], columns: Mapping[str, object], complete: bool) -> list[float]:
+        """The covariates that they come from are added to `row`."""
+        numbers = []
+        for own, centre in self._covariates:
+            given = row.get(own.column, columns.get(own.column))
+            absent = given is None and (not complete or own.column == "correct")
+            value = row[f"on {own.column}"] = None if absent else as_number(given, own.column)
+            numbers.append(value - centre if value is not None and own.use == "value" else 0.0)
+        sums = self._sums.get(row["student"])
+        ability = [0.0] * len(MEASURES) if sums is None else ability_of(sums).tolist()
+        return numbers + [ability[measure] for measure in self._measures]
 
     def _caught_up(self, state: Floats, last: Attempt, row: Mapping[str, Any]) -> Floats:
         """The last attempt's learning and forgetting again, now that the next one's covariates are known."""

@@ -15,8 +15,9 @@ from knowtrace.inference.levels import skill_means, with_levels
 from knowtrace.inference.settings import Em, Nuts, Search, Svi, require_room
 from knowtrace.models.classes import Classes
 from knowtrace.models.compilation import Floats
+from knowtrace.models.level_problems import level_problems
 from knowtrace.models.likelihood import rates_at, value_and_gradient
-from knowtrace.models.problems import Problems, level_problems
+from knowtrace.models.problems import Problems
 from knowtrace.models.skills import Skills
 
 Settings = Search | Nuts | Svi

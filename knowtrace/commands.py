@@ -11,7 +11,6 @@ from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.writing import staged, write_csv
 from knowtrace.inference.diagnosis import FLAGS
 from knowtrace.jobs import Assignments, columns_of, plan_jobs
-from knowtrace.models.catalogue import default_models
 from knowtrace.paths import load_fit, protect, read_data, read_folds, resumable
 
 
@@ -36,9 +35,8 @@ def fit(
         raise DataError("--networks adds an audit to the report. To fit a network alone, name it with --model.")
     if networks is None:
         networks = report and not data and not (modelling["models"] or modelling["method"])
-    planned = plan_jobs(log, networks=networks, **modelling)
-    jobs = planned[: len(set(modelling["models"] or default_models(log)))]
-    audited = planned if any(isinstance(job.model, kt.DKVMN) for job in planned) else []
+    jobs, added = plan_jobs(log, networks=networks, **modelling)
+    audited = jobs + added if any(isinstance(job.model, kt.DKVMN) for job in jobs + added) else []
     if predictive and any(getattr(job.model, "varied", False) for job in jobs):
         raise DataError("--predictive does not apply to bkt-irt, or with --vary.")
     if (log_likelihood or student_ids or predictive) and not any(isinstance(job.model, kt.BKT) for job in jobs):
@@ -91,7 +89,7 @@ def compare(
     say, log, split = _printer(quiet), read_data(data, reading, only_skill, columns_of(modelling)), read_folds(folds)
     if protocol == "paper":
         modelling["method"] = modelling["method"] or "em"
-    jobs = plan_jobs(log, **modelling)
+    jobs, _ = plan_jobs(log, **modelling)
     files = ["comparison.nc", "comparison.csv", *["folds.csv", "held-out.csv"] * export]
     protect([*data, None if isinstance(split, int) else Path(folds)], [out / file for file in files])
     say(log)
@@ -154,13 +152,13 @@ def audit(
     others = read_data([test], reading, only_skill, extra) if test and (logs or not saved) else None
     say(log)
     analysis |= {"seed": seed, "progress": not quiet}
-    jobs = [] if saved else plan_jobs(log, networks=not modelling["models"], **modelling)
+    jobs, added = ([], []) if saved else plan_jobs(log, networks=not modelling["models"], **modelling)
     with resumable(out, venue), staged(out, files_beside(out / files[2])) as scratch:
         if saved:
             result = kt.compare_audits(fits, others or log, training=log if others else None, **analysis)
         else:
             analysis |= {"held_out": others} if others else {}
-            result = kt.train_and_audit(log, jobs, **analysis)
+            result = kt.train_and_audit(log, jobs + added, **analysis)
         result.save(scratch / files[0])
         write_csv(result.table.reset_index(), scratch / files[1])
         write_page(result, scratch / files[2])
@@ -205,7 +203,8 @@ def predict(
     say(log)
     with staged(out.parent) as scratch:
         predictions = fitted.predict(log, progress=not quiet)
-        write_csv(_numbered(fitted.trace(log, progress=not quiet) if trace else predictions), scratch / out.name)
+        table = _numbered(fitted.trace(log, progress=not quiet) if trace else predictions)
+        write_csv(table, scratch / out.name, None if quiet else "writing")
     if not quiet:
         scores = ", ".join(f"{name} {value:.4f}" for name, value in kt.score(predictions).items())
         say(f"\nPooled over {len(predictions):,} responses: {scores}")

@@ -8,7 +8,6 @@ from typing import Any
 from knowtrace.analysis.entries import Entry, read_entry
 from knowtrace.datasets.errors import DataError, require_known
 from knowtrace.datasets.log import Log
-from knowtrace.inference.fitting import setting_names
 from knowtrace.models.bkt import BKT, Beta
 from knowtrace.models.catalogue import as_model, default_models, default_networks
 from knowtrace.models.variation import By, Covariate, Variation
@@ -28,10 +27,10 @@ def plan_jobs(
     backend: str | None,
     settings: Mapping[str, Any],
     networks: bool = False,
-) -> list[Entry]:
-    """Whatever cannot be fitted is refused here, before any model takes time.
+) -> tuple[list[Entry], list[Entry]]:
+    """The named models; and with `networks`, those of the default networks that are not among them.
 
-    With `networks`, the default networks follow the named models, unless they are among them.
+    Whatever cannot be fitted is refused here, before any model takes time.
     """
     jobs, used, parameters = list[Entry](), set(), list[str]()
     options = _declared(options)
@@ -47,17 +46,15 @@ def plan_jobs(
         if isinstance(model, BKT):
             parameters += model.names
             model = replace(model, priors=_among(shapes, model.names))
-        own_method, known = setting_names(model, own_method)
-        keywords = _among(settings, known)
-        used |= {*own_options, *keywords}
-        jobs.append(read_entry(log, (model, {"backend": own_backend, **keywords}), own_method, {}))
+        jobs.append(read_entry(log, (model, {"backend": own_backend}), own_method, settings))
+        used |= {*own_options, *jobs[-1].keywords}
     for name in sorted({*options, *settings, *["prior"] * bool(priors and not parameters)} - used):
         fitted = " or ".join(f"{job.model.name} by {job.keywords['method']}" for job in jobs)
         flag = _FLAGS.get(name, name.replace("_", "-"))
         raise DataError(f"--{flag} does not apply to {fitted}. `--help` says where it does.")
     for parameter in shapes:
         require_known("parameter", parameter, dict.fromkeys(parameters))
-    return jobs
+    return jobs[: len(named)], jobs[len(named) :]
 
 
 def columns_of(modelling: Mapping[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,6 @@ from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.likelihood import GUESS, RATES, SLIP
 from knowtrace.models.limits import read_bounds, read_fixed
 from knowtrace.models.variation import By, Covariate, column_of, read_variations
-
-#: A NumPy, JAX or PyTensor array.
-Array = TypeVar("Array", bound=Any)
-
 
 _LEAST_ROOM = 1e-4
 
@@ -221,9 +217,9 @@ class BKT:
             ]
         )
 
-    def rates(self, values: Array) -> Any:
+    def rates(self, values: Floats) -> Floats:
         """(..., parameters) to the likelihood's (..., conditions, 5)."""
-        return values[..., np.maximum(self.slots, 0)] * (self.slots >= 0).astype(float)
+        return np.asarray(values[..., self.slots] * (self.slots >= 0))
 
     def limits(self, skills: Sequence[str]) -> Floats:
         """(skills, parameters, 2): the lowest and highest values, which are equal where a value is fixed."""

@@ -1,6 +1,6 @@
 """A log's attempts, grouped by everything that a model lets their rates depend on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,15 @@ import pandas as pd
 from knowtrace.models.compilation import Bools, Floats, Ints
 from knowtrace.models.skills import Skills
 from knowtrace.models.variation import By, level_name
+
+
+def _split(group: Ints, columns: Iterable["pd.Categorical[str]"]) -> tuple[Ints, Ints]:
+    """Split groups by some columns' levels, keeping their order: each row's new group, and a row of each group."""
+    for own in columns:
+        group = pd.factorize(group * len(own.categories) + own.codes, sort=True)[0]
+    member = np.empty(group.max() + 1, np.intp)
+    member[group] = np.arange(len(group))
+    return group, member
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +48,7 @@ class Classes:
         numbers = {label: own.values(log, rows, skills.first) for label, own in model.covariates.items()}
         if model.slopes:
             return cls(skills, np.arange(len(rows)), skills.skill, skills.condition, levels, numbers)
-        index = skills.class_index.astype(np.int64)
-        for own in levels.values():
-            index = pd.factorize(index * len(own.categories) + own.codes, sort=True)[0]
-        member = np.empty(index.max() + 1, np.intp)
-        member[index] = np.arange(len(index))
+        index, member = _split(skills.class_index.astype(np.int64), levels.values())
         kept = {label: own[member] for label, own in levels.items()}
         return cls(skills, index, skills.skill[member], skills.condition[member], kept, {})
 
@@ -60,12 +65,6 @@ class Classes:
 
     def named(self, columns: Sequence[By]) -> tuple[Ints, "pd.Index[str]"]:
         """Each class's level in some columns together, as a position among those levels' names."""
-        code = np.zeros(len(self), np.int64)
-        for by in columns:
-            code = pd.factorize(code * len(self.levels[by.label].categories) + self.levels[by.label].codes, sort=True)[
-                0
-            ]
-        member = np.empty(code.max() + 1, np.intp)
-        member[code] = np.arange(len(code))
+        code, member = _split(np.zeros(len(self), np.int64), [self.levels[by.label] for by in columns])
         labels = [pd.Index(self.levels[by.label][member].astype("str")) for by in columns]
         return code, pd.Index(level_name(columns, labels) if columns else [""], dtype="str")

@@ -5,21 +5,16 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from knowtrace.models.bkt import BKT
-from knowtrace.models.classes import Classes
-from knowtrace.models.compilation import Bools, Floats, Ints, power_of_two
+from knowtrace.models.compilation import Bools, Floats, Ints
 from knowtrace.models.densities import skill_target
-from knowtrace.models.likelihood import GUESS, RATES, SLIP, plan_answers
+from knowtrace.models.likelihood import GUESS, RATES, SLIP
 from knowtrace.models.packing import Packed
 from knowtrace.models.plan import Plan
 from knowtrace.models.shares import rooms_of, values_of
 from knowtrace.models.skills import Skills
-from knowtrace.models.variation import By
 
-#: Skills are sampled in batches of at most these numbers of parameters, since each size is compiled anew.
-_BATCH_SIZES = (16, 128, 1024)
 _TINY = 1e-9
 
 
@@ -47,7 +42,7 @@ class Problems:
     def of(cls, skills: Skills) -> "Problems":
         """For a model whose skills all have the same parameters."""
         model, count = skills.model, len(skills)
-        group = _plain_groups(model)
+        group = plain_groups(model)
         parent, groups = (np.tile(own, (count, 1)) for own in (np.arange(len(group)), group))
         plans, limits = [plan for plan, _ in skills.plans], model.limits(skills.log.skills)
         return cls(model, np.arange(count), plans, [model.slots] * count, parent, groups, limits, skills.evidence)
@@ -115,76 +110,6 @@ def _points(values: Floats) -> Floats:
     return np.ascontiguousarray(values).reshape(len(values), math.prod(values.shape[1:-1]), values.shape[-1])
 
 
-def _plain_groups(model: BKT) -> list[int]:
+def plain_groups(model: BKT) -> list[int]:
     """Each condition's guess and slip are a group."""
     return [model.conditions.index(p.condition) if p.rate in RATES[GUESS:] else -1 for p in model.parameters]
-
-
-def level_problems(classes: Classes) -> tuple[pd.DataFrame, list[Problems]]:
-    """For a model with unpooled levels: every parameter's skill, parent, level and evidence, and batches of skills.
-
-    A level that no attempt bears on is left out. A parameter of the model that has none keeps a blank one.
-    """
-    skills, model = classes.skills, classes.skills.model
-    columns: dict[str, tuple[By, ...]] = {term.rate: term.columns for term in model.level_terms}
-    common, _ = classes.named([by for by in columns.get("guess", ()) if by in columns.get("slip", ())])
-    parts, keys, size = list[pd.DataFrame](), np.full((len(classes), 5), -1), len(model.parameters)
-    for r in np.flatnonzero(model.slots[0] >= 0):
-        (level, names), occasions = classes.named(columns.get(RATES[r], ())), classes.occasions(RATES[r])
-        owner, used = (
-            classes.skill.astype(np.int64) * size + model.slots[classes.condition, r],
-            np.flatnonzero(occasions),
-        )
-        _, first, own = np.unique((owner * len(names) + level)[used], return_index=True, return_inverse=True)
-        keys[used, r], member = sum(map(len, parts)) + own, used[first]
-        group = np.where(r >= GUESS, common * len(model.conditions) + classes.condition, -1)[member]
-        evidence = np.bincount(own, occasions[used]).astype(np.int64)
-        parts.append(
-            pd.DataFrame({"owner": owner[member], "level": names[level[member]], "group": group, "evidence": evidence})
-        )
-    lacking = np.setdiff1d(np.arange(len(skills) * size), np.concatenate([own["owner"] for own in parts]))
-    plain = _plain_groups(model)
-    parts.append(pd.DataFrame({"owner": lacking, "level": "", "group": np.array(plain)[lacking % size], "evidence": 0}))
-    table = pd.concat(parts, ignore_index=True).sort_values("owner", kind="stable")
-    skill, parent = np.divmod(table.pop("owner").to_numpy(), size)
-    starts = np.searchsorted(skill, np.arange(len(skills) + 1))
-    position = np.append((np.arange(len(table)) - starts[skill])[np.argsort(table.index)], -1)
-    table = table.reset_index(drop=True).assign(skill=skill, parent=parent)
-
-    slots, bounds = position[keys], np.searchsorted(classes.skill, np.arange(len(skills) + 1))
-    local, sequences, counts = (
-        (classes.index - bounds[skills.skill]).astype(np.int32),
-        skills.first_sequence,
-        np.diff(starts),
-    )
-    group, evidence, limits = (
-        table.pop("group").to_numpy(),
-        table["evidence"].to_numpy(),
-        model.limits(skills.log.skills),
-    )
-    bucket, batches = np.searchsorted(_BATCH_SIZES, counts), []
-    for members in (np.flatnonzero(bucket == number) for number in np.unique(bucket)):
-        real = np.arange(power_of_two(counts[members].max())) < counts[members, None]
-        rows = np.where(real, starts[members, None] + np.arange(real.shape[1]), 0)
-        plans = [
-            plan_answers(
-                skills.correct, local, skills.bounds[sequences[k] : sequences[k + 1] + 1], bounds[k + 1] - bounds[k]
-            )[0]
-            for k in members
-        ]
-        groups = np.array(
-            [np.unique(np.append(own, -1), return_inverse=True)[1][:-1] - 1 for own in np.where(real, group[rows], -1)]
-        )
-        batches.append(
-            Problems(
-                model,
-                members,
-                plans,
-                [slots[bounds[k] : bounds[k + 1]] for k in members],
-                np.where(real, parent[rows], -1),
-                groups,
-                np.where(real[..., None], limits[members[:, None], parent[rows]], 0.5),
-                evidence[rows] * real,
-            )
-        )
-    return table, batches

@@ -76,8 +76,9 @@ class Skills:
     @cached_property
     def plans(self) -> list[tuple[Plan, Ints]]:
         """Each skill's plan, whose classes are the conditions, and its sequences' rows among the roots."""
-        first, n_conditions = self.first_sequence, len(self.model.conditions)
-        return [
-            plan_answers(self.correct, self.condition, self.bounds[first[k] : first[k + 1] + 1], n_conditions)
-            for k in range(len(self))
-        ]
+        n_conditions = len(self.model.conditions)
+        return [plan_answers(self.correct, self.condition, self.bounds_of(k), n_conditions) for k in range(len(self))]
+
+    def bounds_of(self, k: int) -> Ints:
+        """Those of one skill's sequences."""
+        return self.bounds[self.first_sequence[k] : self.first_sequence[k + 1] + 1]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import knowtrace as kt
+from knowtrace import commands
 from knowtrace.cli import main
 from knowtrace.inference.diagnosis import FLAGS
 
@@ -20,7 +22,7 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")))
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names = {"__name__": "__main__"}
     exec(blocks(page, "python"), names)
     assert "kt" in names
 
@@ -33,3 +35,22 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
 
 def test_every_flag_is_explained():
     assert [flag for flag in FLAGS if f"| `{flag}` |" not in PAGES["inference.md"]] == []
+
+
+def test_the_api_page_has_every_public_name_and_command():
+    page = PAGES["api.md"]
+    assert [name for name in kt.__all__ if not re.search(rf"`{name}[`(]", page)] == []
+    listed = re.findall(r"`knowtrace ([a-z]+)`", page)
+    assert len(set(listed)) == 9
+    assert all(callable(getattr(commands, name)) for name in listed)
+
+
+def test_every_link_leads_to_a_file_and_a_heading_and_the_readme_lists_every_page():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            path = (ROOT if page == "README.md" else ROOT / "docs") / (target or page)
+            assert path.exists(), (page, target)
+            headings = re.findall(r"^#+ (.*)", PAGES.get(path.name, ""), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
+            assert anchor in ("", *anchors), (page, target, anchor)
+        assert page == "README.md" or f"(docs/{page})" in PAGES["README.md"]
