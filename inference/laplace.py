@@ -25,6 +25,9 @@ from knowtrace.models.skills import Skills
 _MOST_ROUNDS, _STEPS_IN_A_ROUND = 60, 25
 #: The search ends when no log-spread, and no coefficient in units of its sd, moves further than this.
 _SETTLED = 0.02
+#: The likelihood's curvature is most of the work. It is measured again once the coefficients have drifted so many
+#: sds, as a root mean square: first while searching, then at the end.
+_STALE, _FRESH = 0.4, 0.1
 _NUDGE, _PROBES = 1e-5, 2
 _CLASSES_IN_A_PART = 4096
 
@@ -35,12 +38,13 @@ class Block(NamedTuple):
     columns: Ints
     matrix: sparse.csr_array
     limits: Floats
+    transposed: sparse.csc_array
     plan: Plan
 
     def evaluate(self, coefficients: Floats) -> tuple[float, Floats]:
         """The log-likelihood and its gradient, in the block's own coefficients."""
         value, slope = linked_value_and_gradient((self.matrix @ coefficients).reshape(-1, 5), self.limits, *self.plan)
-        return value, self.matrix.T @ slope.ravel()
+        return value, self.transposed @ slope.ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +105,8 @@ class Pooled:
         bounds = self.bounds[self.first_sequence[first] : self.first_sequence[last] + 1]
         rows = slice(bounds[0], bounds[-1])
         plan, _ = plan_answers(self.correct[rows], self.class_index[rows] - start, bounds - bounds[0], end - start)
-        return Block(columns, self.matrix[5 * start : 5 * end][:, columns], self.limits[start:end], plan)
+        matrix = self.matrix[5 * start : 5 * end][:, columns]
+        return Block(columns, matrix, self.limits[start:end], matrix.T, plan)
 
 
 class Gaussian(NamedTuple):
@@ -129,21 +134,26 @@ def _mode(pooled: Pooled, label: str | None = None) -> Arrays:
     group, shared = design.spread_of, len(design.centred)
     centre, log_spreads = design.prior_means, design.log_spread_medians
     factor = sparse.diags_array(0.2 * design.prior_sds(log_spreads)).tocsr()
+    drift, converged = np.inf, False
     # On blocks this small, BLAS's threads cost more than they gain.
     with threadpool_limits(1, "blas"), progress_bar(label, None, " rounds") as bar:
         for _ in range(_MOST_ROUNDS):
             precision = design.prior_sds(log_spreads) ** -2
             stride = _climb(pooled, centre, factor, precision)
             centre = centre + factor @ stride
-            factor, information = _curvature(pooled, centre, precision)
+            if (drift := drift + np.sqrt(np.mean(stride**2))) > _STALE:
+                hessians, drift = _hessians(pooled, centre), 0.0
+            factor, information = _curvature(pooled, hessians, precision)
             # A damped Newton step on the log marginal posterior of each log-spread (MacKay, 1992).
             informed = np.bincount(group, (1 - factor.power(2).sum(axis=1) * precision)[shared:])
             scatter = np.bincount(group, (centre**2 * precision)[shared:])
             slope = scatter - informed - (log_spreads - design.log_spread_medians) / design.doubts**2
             step = slope / (2 * np.maximum(scatter, informed) + design.doubts**-2)
             bar.update()
-            if converged := bool(max(np.abs(step).max(), np.abs(stride).max() / 10) < _SETTLED):
-                break
+            if max(np.abs(step).max(), np.abs(stride).max() / 10) < _SETTLED:
+                if converged := drift < _FRESH:
+                    break
+                drift = np.inf
             log_spreads = log_spreads + step
     found = {"centre": centre, "information": information, "log_spreads": log_spreads, "converged": np.array(converged)}
     return found | {"entries": factor.data, "columns": factor.indices, "starts": factor.indptr}
@@ -163,19 +173,30 @@ def _climb(pooled: Pooled, centre: Floats, factor: sparse.csr_array, precision: 
     return np.asarray(optimize.minimize(cost, np.zeros_like(centre), jac=True, method="L-BFGS-B", options=options).x)
 
 
-def _curvature(pooled: Pooled, centre: Floats, precision: Floats) -> tuple[sparse.csr_array, Floats]:
-    """A square root of the posterior covariance, and the diagonal of the likelihood's curvature."""
-    design, shared = pooled.design, len(pooled.design.centred)
-    is_wide = np.array([term.wide for term in design.varying])[design.spread_of]
-    term = np.append(np.full(shared, -1), np.where(is_wide, design.spread_of, -1))
-    marginal, information, roots, pulls, drags = np.diag(precision[:shared]), np.zeros_like(centre), [], [], []
+def _hessians(pooled: Pooled, centre: Floats) -> list[tuple[Floats, Floats, Floats]]:
+    """Each block's `_hessian`."""
+    term = _wide_terms(pooled.design)
 
     def measure(block: Block) -> tuple[Floats, Floats, Floats]:
         return _hessian(block, centre[block.columns], term[block.columns])
 
-    many = len(design.classes) > _CLASSES_IN_A_PART
-    found = run_tasks(measure, pooled.blocks) if many else [measure(block) for block in pooled.blocks]
-    for block, (raw, cross, diagonal) in zip(pooled.blocks, found, strict=True):
+    many = len(pooled.design.classes) > _CLASSES_IN_A_PART
+    return run_tasks(measure, pooled.blocks) if many else list(map(measure, pooled.blocks))
+
+
+def _wide_terms(design: Design) -> Ints:
+    """For each coefficient of a wide term, that term's position in `varying`; and -1 for the narrow ones."""
+    is_wide = np.array([term.wide for term in design.varying])[design.spread_of]
+    return np.append(np.full(len(design.centred), -1), np.where(is_wide, design.spread_of, -1))
+
+
+def _curvature(
+    pooled: Pooled, hessians: list[tuple[Floats, Floats, Floats]], precision: Floats
+) -> tuple[sparse.csr_array, Floats]:
+    """A square root of the posterior covariance, and the diagonal of the likelihood's curvature."""
+    term, shared = _wide_terms(pooled.design), len(pooled.design.centred)
+    marginal, information, roots, pulls, drags = np.diag(precision[:shared]), np.zeros(len(term)), [], [], []
+    for block, (raw, cross, diagonal) in zip(pooled.blocks, hessians, strict=True):
         narrow, wide = block.columns[term[block.columns] < 0], block.columns[term[block.columns] >= 0]
         # The wide coefficients are integrated out first. Given the others, they are taken to be independent.
         drag = -cross / (diagonal + precision[wide])[:, None]
@@ -190,7 +211,7 @@ def _curvature(pooled: Pooled, centre: Floats, precision: Floats) -> tuple[spars
         roots.append((narrow[shared:], narrow[shared:], root))
         pulls.append((narrow[shared:], narrow[:shared], pull))
         drags.append((wide, narrow, drag))
-    size, top = len(centre), (np.arange(shared), np.arange(shared), _inverse_root(marginal))
+    size, top = len(term), (np.arange(shared), np.arange(shared), _inverse_root(marginal))
     factor = _scattered([top, *roots], size) + sparse.diags_array((term >= 0) * (information + precision) ** -0.5)
     for later in (pulls, drags):
         factor += _scattered(later, size) @ factor
