@@ -12,6 +12,8 @@ log_in = lru_cache(1)(kt.read_log)
 
 
 def feature(verb, model, options, file, saved, result):
+    if verb == "read":
+        log_in.cache_clear()
     log = None if verb == "read" else log_in(file)
     given = [kt.load(path) for path in saved]
     calls = {

@@ -11,17 +11,20 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from knowtrace.datasets import limits
 from knowtrace.datasets.columns import Columns, Wanted, choose_columns, resemblance
 from knowtrace.datasets.errors import DataError, listing
+from knowtrace.datasets.labels import WHOLE
 from knowtrace.datasets.layouts import BLOCKS, Blocks
 from knowtrace.datasets.lists import COUNT, read_blocks
 from knowtrace.datasets.sources import Source, Text, as_text, explained, sheets_in, sources_in
 
 #: The header may come after so many rows of titles.
 _MOST_TITLES = 50
+_MANY_IDS = 200_000
 
 
 @dataclass(frozen=True)
@@ -175,8 +178,19 @@ def _delimited(text: Text, header: Row, rows: list[Row], columns: Columns) -> pd
             ),
             pyarrow.csv.ConvertOptions(include_columns=list(kinds), column_types=kinds),
         )
+    table = pa.table([_as_whole_numbers(own) for own in table.columns], table.column_names)
     frame: pd.DataFrame = table.to_pandas(self_destruct=True).set_axis(columns.used, axis=1)
     return frame if quoted else frame.apply(_unquoted)
+
+
+def _as_whole_numbers(column: Any) -> Any:
+    """Where that loses nothing. Each block has its own dictionary, and merging large ones of text takes long."""
+    entries = sum(len(own.dictionary) for own in column.chunks) if pa.types.is_dictionary(column.type) else 0
+    if entries <= max(_MANY_IDS, len(column) // 4):
+        return column
+    if not all(pc.all(pc.match_substring_regex(own.dictionary, f"^{WHOLE}$")).as_py() for own in column.chunks):
+        return column
+    return pa.chunked_array([own.dictionary.cast(pa.int64()).take(own.indices) for own in column.chunks])
 
 
 def _unquoted(column: "pd.Series[Any]") -> "pd.Series[Any]":

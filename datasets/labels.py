@@ -12,6 +12,8 @@ from knowtrace.datasets.errors import DataError
 
 #: A number as a spreadsheet shows a long one.
 EXPONENT = r"[0-9]([.,][0-9]+)?E\+[0-9]{1,2}"
+#: A whole number as Python would write it, so that nothing is lost by reading it as one.
+WHOLE = "(?:0|[1-9][0-9]{0,17})"
 
 
 def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[Any]":
@@ -24,7 +26,7 @@ def as_labels(column: "pd.Series[Any]", shown: bool = True) -> "pd.Categorical[A
         positions, distinct = given.codes, given.categories
     else:
         positions, distinct = pd.factorize(column)
-    if distinct.dtype == "str" and distinct.str.fullmatch("0|[1-9][0-9]{0,17}").all():
+    if distinct.dtype == "str" and distinct.str.fullmatch(WHOLE).all():
         distinct = pd.Index(distinct.astype("int64[pyarrow]").to_numpy(np.int64))
     if pd.api.types.is_integer_dtype(distinct) and (not shown or not (distinct < 0).any()):
         order = np.argsort(distinct) if shown else np.arange(len(distinct))

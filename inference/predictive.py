@@ -8,7 +8,7 @@ import xarray as xr
 from knowtrace.datasets.log import codes
 from knowtrace.inference.labelling import labels
 from knowtrace.inference.tracing import in_batches
-from knowtrace.inference.workers import run_tasks
+from knowtrace.inference.workers import check_stop, run_tasks
 from knowtrace.models.compilation import Floats, Ints
 from knowtrace.models.filtering import run_filter
 from knowtrace.models.likelihood import sequence_log_likelihoods
@@ -17,7 +17,7 @@ from knowtrace.models.replication import Habits
 from knowtrace.models.skills import Skills
 
 _DRAWS_AT_ONCE, _UNITS = 50, 2.0**30
-_ATTEMPTS_AT_ONCE = 1_000_000
+_SEQUENCES_AT_ONCE = 100_000
 
 
 def planned_log_likelihood(skills: Skills, draws: Floats, label: str | None) -> Floats:
@@ -82,12 +82,13 @@ def tally(
     They are counted by the `kind` of each of the log's attempts, or without one by sequence.
     """
     habits = Habits.from_skills(skills)
-    at_once = max(1, _ATTEMPTS_AT_ONCE // len(skills.correct))
+    at_once = max(1, _SEQUENCES_AT_ONCE // len(habits.first_cell))
     batches = [rates[start : start + at_once] for start in range(0, len(rates), at_once)]
 
     def run(task: tuple[Floats, np.random.SeedSequence]) -> Ints:
         counts = np.zeros((len(task[0]), len(habits.first_cell) if kind is None else kind.max() + 1, 2), np.int32)
         for copy, sequence, like, correct in habits.replicate(task[0], class_index, np.random.default_rng(task[1])):
+            check_stop()
             cell = copy * counts.shape[1] + (sequence if kind is None else kind[like])
             np.add.at(counts.ravel(), 2 * cell + correct, np.int32(1))
         return np.array([counts.sum(axis=2, dtype=np.int32), counts[..., 1]])

@@ -1,5 +1,6 @@
 import gzip
 import re
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -155,3 +156,13 @@ def test_rows_sort_and_match_as_numpy_and_pandas_say(seed, scales):
     keys = [np.sort(key) if rng.random() < 0.3 else key for key in keys]
     np.testing.assert_array_equal(sorted_by(*keys), np.lexsort(keys[::-1]))
     np.testing.assert_array_equal(first_equal(*keys), pd.Series(range(30)).groupby(keys).transform("first"))
+
+
+@given(st.lists(st.sampled_from(["0", "7", "10", "007", "-7", " 7", "7.0", "", "9" * 18, "9" * 19]), min_size=1))
+def test_ids_are_the_same_when_there_are_enough_to_be_read_as_numbers(tmp_path_factory, ids):
+    path = tmp_path_factory.mktemp("ids") / "log.csv"
+    path.write_text("student,skill,item,correct\n" + "".join(f"{own},{own},{own},1\n" for own in ["3", *ids]))
+    as_text = kt.read_log(path)
+    with mock.patch("knowtrace.datasets.files._MANY_IDS", 0):
+        pd.testing.assert_frame_equal(kt.read_log(path).frame, as_text.frame)
+    assert ("007" in as_text.students) == ("007" in ids)
