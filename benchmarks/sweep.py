@@ -1,7 +1,9 @@
 """Every feature, through the API and the command line, on logs of several sizes and shapes.
 
-API times are from one process, which has run each feature on a small log already. Command times include the start,
-reading, and writing. Networks train for two epochs. A feature that passes the limit is stopped, and is not tried on
+API times are from one process, which has run each feature on a small log already, and whose memory includes what
+earlier features left. Command times include the start, reading, and writing.
+
+Networks train for two epochs. A feature that passes the limit is stopped, and is not tried on
 that shape again; nor are those that need its result. Each row is added to the CSV file as it is measured.
 """
 
