@@ -5,6 +5,7 @@ import gc
 import io
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +20,9 @@ def run() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The libraries make a million lasting objects. Searching those for garbage was a quarter of a small fit.
     gc.set_threshold(200_000)
+    # The libraries' notices to programmers, and lines of our source, tell a command's user nothing.
+    warnings.simplefilter("ignore", FutureWarning)
+    warnings.formatwarning = lambda message, *where, **line: f"knowtrace: {message}\n"
     status = main()
     gc.freeze()
     sys.exit(status)

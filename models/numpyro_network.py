@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
@@ -33,9 +34,11 @@ class Batch(NamedTuple):
 def forward(model: DKVMN, weights: Weights, batch: Batch, carried: Array) -> tuple[Array, Array, Array]:
     """The lanes' memory after the window, each step's log-odds, and the window's penalty."""
     layers, window = Layers.of(model, weights, batch.mixtures), batch.window
-    gates = layers.gates(window.question, window.correct, window.condition)
+    # The CPU's kernel works lane by lane. Computing in that order lets XLA cancel the transposes.
+    question, correct, condition = window.question.T, window.correct.T, window.condition.T
+    gates = jax.tree.map(lambda own: own.swapaxes(0, 1), layers.gates(question, correct, condition))
     carried, reads, watched = memory.run(carried, layers.initial, gates, window.fresh, batch.sample.steps)
-    logits = layers.logit(reads, window.question, window.condition)
+    logits = layers.logit(reads.swapaxes(0, 1), question, condition).T
     return carried, logits, penalty(layers, window, batch.sample, watched, jnp.asarray(batch.alpha))
 
 
