@@ -144,7 +144,7 @@ class BKT:
         for column in self.columns:
             column_of(log, column)
         first = log.frame["attempt"].to_numpy() == 1
-        return np.multiply(first, self.first_apart * (len(self.conditions) - 1), dtype=np.int8)
+        return first.astype(np.int8) * np.int8(self.first_apart * (len(self.conditions) - 1))
 
     @property
     def title(self) -> str:

@@ -13,6 +13,7 @@ from jax import Array
 
 from knowtrace.models import memory_kernel
 from knowtrace.models.callbacks import filled_by, on_cpu
+from knowtrace.models.compilation import Bools, Ints
 
 Three = tuple[Array, Array, Array]
 
@@ -43,12 +44,13 @@ def write(memory: Array, gates: Gates) -> Array:
     return memory + gates.written[..., None] * (gates.add[..., None, :] - gates.erase[..., None, :] * memory)
 
 
-def run(carried: Array, initial: Array, gates: Gates, fresh: Array, watched: Array) -> Three:
+def run(carried: Array, initial: Array, gates: Gates, fresh: Array | Bools, watched: Array | Ints) -> Three:
     """Take each lane through (steps, lanes) answers, restarting from `initial` where `fresh`.
 
     Returns the last memory, what each step read before its answer, and the memory before those steps whose
     flat positions are `watched`.
     """
+    fresh = jnp.asarray(fresh)
     row = (
         jnp.full(fresh.size, -1, jnp.int32)
         .at[watched]
