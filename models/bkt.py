@@ -144,7 +144,7 @@ class BKT:
         for column in self.columns:
             column_of(log, column)
         first = log.frame["attempt"].to_numpy() == 1
-        return first.astype(np.int8) * np.int8(self.first_apart * (len(self.conditions) - 1))
+        return np.where(first & self.first_apart, np.int8(len(self.conditions) - 1), np.int8(0))
 
     @property
     def title(self) -> str:
