@@ -14,7 +14,7 @@ import knowtrace as kt
 from knowtrace.cli import main
 from knowtrace.inference.em import Problem, em_step
 from knowtrace.models.classes import Classes
-from knowtrace.models.problems import level_problems
+from knowtrace.models.level_problems import level_problems
 from knowtrace.models.skills import Skills
 
 PLAIN = {"initial": 0.3, "learn": 0.15, "guess": 0.2, "slip": 0.1}
