@@ -7,8 +7,8 @@ from knowtrace.analysis.comparison.estimate import compare
 from knowtrace.analysis.model_entries import Given
 from knowtrace.analysis.reliability.estimate import train_and_audit
 from knowtrace.analysis.result import Result
-from knowtrace.analysis.shifts.adjusted_model import obstacle
 from knowtrace.analysis.shifts.estimate import shifts
+from knowtrace.analysis.shifts.history import obstacle
 from knowtrace.analysis.shifts.result import Shifts
 from knowtrace.datasets.log import Log, require_log
 from knowtrace.inference.bkt.result import BKTFit

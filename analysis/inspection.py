@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from knowtrace.analysis.shifts.adjusted_model import comparable_skills, obstacle
+from knowtrace.analysis.shifts.history import comparable_skills, obstacle
 from knowtrace.datasets.log import Log, require_log
 
 _NO_TEMPLATES = "no: it has no templates"

@@ -10,7 +10,7 @@ from inputs import log_or_simulated
 
 import knowtrace as kt
 from knowtrace.analysis.comparison.estimate import paired_test, paper_subset
-from knowtrace.analysis.shifts.adjusted_model import comparable_skills, shuffle_templates
+from knowtrace.analysis.shifts.history import comparable_skills, shuffle_templates
 
 SHUFFLES = 10
 

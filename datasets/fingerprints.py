@@ -35,13 +35,16 @@ _SHORTEST_MARKED = 10
 
 
 def column_part(name: str) -> str:
-    """The part of a fingerprint for an extra column."""
+    """The part of a fingerprint for a column that not every log has."""
     return f"column {name!r}"
 
 
-def fingerprint(log: "Log") -> dict[str, str]:
+def fingerprint(log: "Log", own_numbers: Iterable[str]) -> dict[str, str]:
+    """`own_numbers` names the log's optional columns of numbers, which need no interpreting as extra ones do."""
+    order, _ = log.sequence_order
+    own = {column_part(name): hashlib.sha256(log.values(name).take(order).data).hexdigest() for name in own_numbers}
     extra = {column_part(name): _hash_column(log, name) for name in log.extra}
-    return {ANSWERS: _hash_answers(log), ORDER: _hash_order(log), **extra}
+    return {ANSWERS: _hash_answers(log), ORDER: _hash_order(log), **own, **extra}
 
 
 def digest(parts: Mapping[str, str]) -> str:

@@ -19,8 +19,11 @@ from knowtrace.datasets.ordering import sorted_by
 from knowtrace.datasets.reading.options import Formats
 from knowtrace.datasets.warning_signs import warning_signs
 
+#: The columns for each answer's time in seconds, and for whether it is a further step of the last attempt's problem.
+CLOCK = "clock"
+SAME_PROBLEM = "same_problem"
 #: A Log's frame has these of its own.
-OWN_COLUMNS = ("student", "skill", "correct", "response", "item", "template", "attempt", "same_template")
+OWN_COLUMNS = (*LABELS, "correct", "response", "attempt", "same_template", CLOCK, SAME_PROBLEM)
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,9 @@ class Log:
         """A copy of the answers: a row per (response, skill), with each student's rows in time order.
 
         Its columns are `student`, `skill`, `correct`, `response` (shared by the rows of one answer) and `attempt`
-        (from 1, within student and skill), with `item`, `template` and `same_template` where the input has them,
-        and any `extra` ones. Its index is that of the input row. To change a log, pass a changed frame to `read_log`.
+        (from 1, within student and skill), with `item`, `template`, `same_template`, `clock` and `same_problem` where
+        the input shows them, and any `extra` ones. Its index is that of the input row. To change a log, pass a changed
+        frame to `read_log`.
         """
         return self._rows.copy()
 
@@ -277,7 +281,7 @@ class Log:
 
     @cached_property
     def _fingerprint(self) -> Mapping[str, str]:
-        return fingerprints.fingerprint(self)
+        return fingerprints.fingerprint(self, [name for name in (CLOCK, SAME_PROBLEM) if self.has(name)])
 
     @cached_property
     def _warning_signs(self) -> tuple[str, ...]:
@@ -321,6 +325,12 @@ class Log:
         dropped[reason] = dropped.get(reason, 0) + int((~rows).sum())
         origin = replace(self._origin, dropped=tuple(dropped.items()))
         return Log(self._rows[rows], origin, None if self._times is None else self._times[rows])
+
+    def with_columns(self, **columns: Any) -> "Log":
+        """The same rows, with some columns added or replaced."""
+        other = Log(self._rows.assign(**columns), self._origin, self._times)
+        other._earlier_marks = self._earlier_marks
+        return other
 
     def described(self, **origin: Any) -> "Log":
         """The same answers, with some fields of their `Origin` replaced."""

@@ -29,6 +29,9 @@ def migrate_records(records: dict[str, Any], version: int) -> None:
     for record in list(_nested(records.get("provenance", {}))):
         if "sha256" in record and "counts" in record:
             _migrate_log_record(record)
+        if "unadjusted_doubts" in record:
+            # These formats' shifts looked at no student and no time.
+            record |= {"controls": ["template"], "has_times": False}
         if "sampled_states" in record:
             _migrate_audit_record(record)
 

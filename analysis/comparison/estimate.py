@@ -16,7 +16,7 @@ from knowtrace.analysis.comparison.result import Comparison
 from knowtrace.analysis.comparison.scorecard import METRICS, POOLED, Scorecard, calibration_curve
 from knowtrace.analysis.model_entries import Entry, Given, named_fits, read_entries
 from knowtrace.analysis.result import stack
-from knowtrace.analysis.shifts.adjusted_model import template_counts
+from knowtrace.analysis.shifts.history import template_counts
 from knowtrace.datasets.errors import require_count, require_known
 from knowtrace.datasets.folds import assign_folds
 from knowtrace.datasets.log import Log, require_log

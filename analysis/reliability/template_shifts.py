@@ -11,7 +11,8 @@ import xarray as xr
 
 from knowtrace.analysis.bootstrap import RESAMPLES, ends, rank_correlation
 from knowtrace.analysis.reliability.audit_result import ESTIMATE, Audit
-from knowtrace.analysis.shifts.adjusted_model import SHIFTED, comparable_skills
+from knowtrace.analysis.shifts.adjusted_model import SHIFTED
+from knowtrace.analysis.shifts.history import comparable_skills
 from knowtrace.analysis.shifts.result import Shifts
 from knowtrace.analysis.shifts.unadjusted import unadjusted_shift
 from knowtrace.datasets.log import Log

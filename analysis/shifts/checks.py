@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import special, stats
 
 from knowtrace.analysis.result import stack
-from knowtrace.analysis.shifts.adjusted_model import template_history
 from knowtrace.inference.bkt.arviz_groups import tally
 from knowtrace.inference.bkt.pooled_draws import PooledDraws
 from knowtrace.inference.labelling import INTERVAL, labels, summarise
@@ -38,7 +38,7 @@ def prior_sensitivity(draws: PooledDraws, shift: xr.DataArray) -> xr.Dataset:
     shifts = shift.to_numpy().reshape(-1, shift.sizes["quantity"])
     means = draws.coefficients[..., np.flatnonzero([term.column == "same" for term in predictor.centred])]
     centre, sd = np.transpose([term.mean for term in predictor.centred if term.column == "same"])
-    kinds = np.array([(term.column == "same", term.by == "template") for term in predictor.varying])
+    kinds = np.array([(term.column == "same", term.by == "by template") for term in predictor.varying])
 
     def log_prior(of_means: float, *of_spreads: float) -> Floats:
         medians = predictor.log_spread_medians + kinds @ np.log(of_spreads)
@@ -62,15 +62,17 @@ def prior_sensitivity(draws: PooledDraws, shift: xr.DataArray) -> xr.Dataset:
 
 
 def replicated_accuracy(
-    models: Mapping[str, tuple[Sequences, Floats]], seed: int, label: str | None
+    models: Mapping[str, tuple[Sequences, Floats]], history: pd.DataFrame, seed: int, label: str | None
 ) -> dict[str, xr.Dataset]:
     """The share of right answers by attempt and by condition, in the log and in replicates that stop as it does.
 
-    `models` has the log in each one's classes, and draws of those classes' rates.
+    `models` has the log in each one's classes, and draws of those classes' rates. `history` is that of
+    `history_with_ability`.
     """
     sequences, _ = next(iter(models.values()))
-    condition = template_history(sequences.log)["condition"]
-    attempt = sequences.log.values("attempt")[sequences.rows].clip(max=_LONGEST_CURVE + 1)
+    condition = history["condition"]
+    attempt = history["attempt"].clip(upper=_LONGEST_CURVE + 1)
+    ability_band = pd.factorize(history["ability"][sequences.is_first], sort=True)[0]
     groups = condition.groupby([attempt, condition], observed=True)
     kind = groups.ngroup().to_numpy().astype(np.intp)
     kinds = groups.size().index
@@ -79,7 +81,7 @@ def replicated_accuracy(
     copies = {}
     for name, (in_classes, rates) in models.items():
         enough = np.resize(rates, (REPLICATES, *rates.shape[1:]))
-        counts = tally(in_classes, enough, kind, np.random.SeedSequence(seed), label)
+        counts = tally(in_classes, enough, kind, np.random.SeedSequence(seed), label, ability_band)
         copies[name] = xr.DataArray(counts[:, None], axes, ("count", "chain", "draw", "kind"))
 
     def by(dimension: str) -> xr.Dataset:

@@ -11,21 +11,20 @@ import xarray as xr
 
 from knowtrace.analysis.model_entries import named_fits
 from knowtrace.analysis.result import stack
-from knowtrace.analysis.shifts.adjusted_model import (
-    comparable_skills,
-    obstacle,
-    shuffle_templates,
-)
+from knowtrace.analysis.shifts.assignment import assignment
 from knowtrace.analysis.shifts.checks import REPLICATES, prior_sensitivity, replicated_accuracy
 from knowtrace.analysis.shifts.counterfactuals import Adjustment
 from knowtrace.analysis.shifts.decay_and_switching import decay_and_switching
+from knowtrace.analysis.shifts.history import comparable_skills, obstacle, shuffle_templates
+from knowtrace.analysis.shifts.model_free import model_free_shift
 from knowtrace.analysis.shifts.result import Shifts
 from knowtrace.analysis.shifts.unadjusted import doubtful_skills, over_skills, paper_parameters, unadjusted_estimate
 from knowtrace.datasets.errors import DataError, require_count, require_known
-from knowtrace.datasets.log import Log
+from knowtrace.datasets.log import CLOCK, Log
 from knowtrace.inference import storage
 from knowtrace.inference.bkt.result import BKTFit, spaced
 from knowtrace.inference.fit import fit, resolve
+from knowtrace.inference.labelling import labels, summarise
 from knowtrace.inference.methods.convergence import check, fails
 from knowtrace.inference.parallel.tasks import Folder, side_by_side, working
 from knowtrace.inference.settings import Mode, Nuts, Request
@@ -37,8 +36,9 @@ _SIDE_SAMPLING: dict[str, Any] = {"chains": 2, "draws": 1000}
 
 @dataclass(frozen=True)
 class Fitter:
-    """Fits of the adjusted model and of the paper's, all with the same options."""
+    """Fits of the adjusted model and of the paper's, all with the same options, to some skills of `whole_log`."""
 
+    whole_log: Log
     forgetting: bool
     method: str
     backend: str
@@ -68,7 +68,7 @@ class Fitter:
         if side and isinstance(settings, Nuts):
             settings = replace(settings, **{**_SIDE_SAMPLING, **self.keywords})
         request = Request(self.method, self.backend, settings, self.seed, label if self.progress else None)
-        return Adjustment.fit(log, self.forgetting, detailed, request)
+        return Adjustment.fit(log, self.whole_log, self.forgetting, detailed, request)
 
     def unadjusted(self, log: Log, method: str) -> BKTFit:
         keywords = {"backend": self.backend, **self.keywords} if method == "nuts" else {}
@@ -91,8 +91,9 @@ def shifts(
 ) -> Shifts:
     """Estimate how far a repeated template moves guess and slip, for each skill and on average.
 
-    The adjusted shift comes from pooled BKT-ST in which first attempts and each template have effects of their
-    own. The paper's unadjusted shift stands beside it. Skills in which no template repeats, or none changes,
+    The adjusted shift comes from pooled BKT-ST that controls for first attempts, each template's difficulty, the
+    student's ability, their last answer, and any breaks that the log shows. Beside it stand a model-free estimate, the
+    paper's unadjusted shift, and how the tutor assigned repeats. Skills in which no template repeats, or none changes,
     are left out.
 
     Args:
@@ -118,7 +119,7 @@ def shifts(
     given = list(fits)
     for other in given:
         other.require_fitted_to(log, "The fits that were passed must be of this same log.")
-    fitter = Fitter(forgetting, method, backend, chosen, settings, seed, progress)
+    fitter = Fitter(log, forgetting, method, backend, chosen, settings, seed, progress)
     used = log.select(skills=skills)
 
     ready = {other.method: other for other in given if replace(other.model, priors={}) == BKTST(forgetting)}
@@ -129,22 +130,22 @@ def shifts(
 
     adjusted = fitted["adjusted"]
     paper = {name: ready.get(name) or fitted[name] for name in methods}
-    different = adjusted.rates_given({"condition": "different"})
-    shift = adjusted.rates_given({"condition": "same"}) - different
-    estimates = {"adjusted": over_skills(shift)} | {
+    different = adjusted.rates_given("different")
+    shift = adjusted.rates_given("same") - different
+    estimates = {"adjusted": over_skills(shift), **_model_free(adjusted, shift, seed)} | {
         f"unadjusted, {name}": unadjusted_estimate(unadjusted, skills) for name, unadjusted in paper.items()
     }
     groups = {
         "posterior": xr.Dataset({"shift": shift, "different": different}).astype(np.float32),
         "population": adjusted.draws.population(),
+        "assignment": assignment(adjusted.history, seed),
         "parameters": paper_parameters(paper, used),
         **storage.marks_group(log.marks()),
     }
     if isinstance(chosen, Nuts):
         groups["diagnostics"] = _skill_checks(shift)
     if placebo := fitted.get("placebo"):
-        same, other = (placebo.rates_given({"condition": name}) for name in ("same", "different"))
-        estimates["placebo, adjusted"] = over_skills(same - other)
+        estimates["placebo, adjusted"] = over_skills(placebo.shift())
         estimates["placebo, unadjusted"] = unadjusted_estimate(fitted["plain placebo"], placebo.sequences.log.skills)
     if checks:
         groups |= decay_and_switching(fitted["history"])
@@ -159,18 +160,34 @@ def shifts(
         if isinstance(result, Adjustment)
     }
     groups |= {"estimates": stack(estimates, "estimate"), "convergence": stack(convergence, "fit")}
+    libraries = BKTFit.methods(BKTST(pooled=True))[method].backends[backend]
     provenance = {
         "method": method,
         "backend": backend,
         "settings": asdict(chosen),
         "forgetting": forgetting,
+        "controls": ["template", *adjusted.terms.design.model.covariates],
+        "has_times": log.has(CLOCK),
         "seed": seed,
         "data": log.record(),
         "left_out": sorted(set(log.skills) - set(skills), key=log.skills.index),
         "unadjusted_doubts": {name: doubtful_skills(unadjusted, skills) for name, unadjusted in paper.items()},
-        "versions": storage.versions(("scipy", *BKTFit.methods(BKTST(pooled=True))[method].backends[backend])),
+        "versions": storage.versions(("scipy", "scikit-learn", *libraries)),
     }
     return Shifts(groups, storage.as_saved(provenance))
+
+
+def _model_free(adjusted: Adjustment, shift: xr.DataArray, seed: int) -> dict[str, xr.Dataset]:
+    """That estimate, and the adjusted one with the same weight for each skill, so that the two can be compared."""
+    model_free = model_free_shift(adjusted.history, seed)
+    if model_free is None:
+        return {}
+    weights = xr.DataArray(model_free.skill_weights, dims="skill")
+    estimate = model_free.estimate.expand_dims(quantity=labels(["correct"]))
+    return {
+        "adjusted, by attempt": summarise((shift * weights).sum("skill")),
+        "model-free": estimate.reindex(quantity=shift["quantity"]),
+    }
 
 
 def _skill_checks(shift: xr.DataArray) -> xr.Dataset:
@@ -189,4 +206,4 @@ def _replicates(adjusted: Adjustment, others: Iterable[BKTFit], seed: int, label
     predictor = adjusted.likelihood.predictor
     draws = adjusted.draws.coefficients.reshape(-1, predictor.size)
     models["adjusted"] = (adjusted.sequences, predictor.rates(draws[spaced(len(draws), REPLICATES)]))
-    return replicated_accuracy(models, seed, label)
+    return replicated_accuracy(models, adjusted.history, seed, label)

@@ -10,7 +10,8 @@ from knowtrace.analysis.comparison.result import Comparison
 from knowtrace.analysis.report.blocks import counted, interval, plain, rows_of, signed
 from knowtrace.analysis.report.findings import is_clear
 from knowtrace.analysis.result import Result
-from knowtrace.analysis.shifts.adjusted_model import MOST_TEMPLATES, SHIFTED
+from knowtrace.analysis.shifts.adjusted_model import SHIFTED
+from knowtrace.analysis.shifts.history import MOST_TEMPLATES
 from knowtrace.analysis.shifts.result import Shifts
 from knowtrace.inference.result import Fit
 

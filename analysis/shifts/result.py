@@ -69,8 +69,21 @@ class Shifts(Result):
 
     @property
     def estimates(self) -> pd.DataFrame:
-        """The adjusted shift beside the paper's unadjusted one, by each method with its t-test, and the placebos."""
+        """The adjusted shift, the model-free one, the paper's by each method with its t-test, and the placebos.
+
+        `adjusted, by attempt` weights the skills as the model-free estimate does, which is mostly by their attempts.
+        """
         return self._view("estimates", "estimate", "quantity")
+
+    @property
+    def assignment(self) -> pd.DataFrame:
+        """How often templates were `repeated`, against `chance`: overall, and by the last answer, ability and gap.
+
+        The `excess` is their difference, with a 95% interval from resampling students. A row called `difference` has
+        that of the last group above it, minus that of the first.
+        """
+        table = self._view("assignment", "row")
+        return table if table.empty else table.set_index(["by", "group"])
 
     @property
     def parameters(self) -> pd.DataFrame:

@@ -7,11 +7,9 @@ import xarray as xr
 
 from knowtrace.analysis.comparison.estimate import paired_test
 from knowtrace.analysis.result import stack
-from knowtrace.analysis.shifts.adjusted_model import (
-    SHIFTED,
-    template_counts,
-)
+from knowtrace.analysis.shifts.adjusted_model import SHIFTED
 from knowtrace.analysis.shifts.counterfactuals import QUANTITIES
+from knowtrace.analysis.shifts.history import template_counts
 from knowtrace.datasets.log import Log
 from knowtrace.inference.bkt.result import BKTFit
 from knowtrace.inference.flags import DOUBTS

@@ -116,13 +116,13 @@ def answer_share(column: "pd.Series[Any]", any_score: bool = False) -> float:
     return scores.count(is_answer) / len(scores.labels) if len(scores.labels) else math.nan
 
 
-def as_times(column: "pd.Series[Any]", formats: Formats, place: Place) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Numbers that sort as the column's numbers or dates do, and which cells are blank."""
+def as_times(column: "pd.Series[Any]", formats: Formats, place: Place) -> tuple[NDArray[Any], NDArray[np.bool_], int]:
+    """Numbers that sort as the column's do, and which cells are blank; and for dates, the ticks in a second, or 0."""
     column = _parsed(column, formats, place, "Correct that cell.")
     is_blank = column.isna().to_numpy()
     if column.dtype.kind in "mM":
-        return column.array.view("int64"), is_blank
-    return column.fillna(0).to_numpy(), is_blank
+        return column.array.view("int64"), is_blank, pd.Timedelta(seconds=1) // pd.Timedelta(1, column.dt.unit)
+    return column.fillna(0).to_numpy(), is_blank, 0
 
 
 def as_numbers(column: "pd.Series[Any]", formats: Formats) -> NDArray[np.float64]:

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from knowtrace.datasets.errors import DataError
 from knowtrace.datasets.labels import LABELS, MISSING, SPREADSHEET_ERRORS, as_labels, lookalikes, without
-from knowtrace.datasets.log import codes, describe_counts
+from knowtrace.datasets.log import CLOCK, SAME_PROBLEM, codes, describe_counts
 from knowtrace.datasets.ordering import first_equal
 from knowtrace.datasets.reading import time_order
 from knowtrace.datasets.reading.cells import NO_ANSWER, Place, Scores, as_answers
+from knowtrace.datasets.reading.clock import Clock, clock_of, read_clock
+from knowtrace.datasets.reading.columns import SIDE_ROLES
 from knowtrace.datasets.reading.layouts import PADDING, plain
 from knowtrace.datasets.reading.options import Options
 from knowtrace.datasets.reading.skill_lists import Notation, skills_of_tags, with_row_per_skill
@@ -27,6 +29,7 @@ _FILTERS = {
     "original": (0, False, "scaffolding"),
     "turn": (1, True, "not a step's first attempt"),
 }
+_UNLISTED = ("skill name", *SIDE_ROLES)
 
 
 class Cleaned(NamedTuple):
@@ -66,7 +69,7 @@ class _Sieve:
 
 def clean(table: Table, options: Options, place: Place, numbered_place: Place) -> Cleaned:
     """Messages use `place` for a row. Notes are saved with results, so they use one that can name no student."""
-    columns = {role: str(column.name) for role, column in table.roles.items() if role != "skill name"}
+    columns = {role: str(column.name) for role, column in table.roles.items() if role not in _UNLISTED}
     if options.scaffolding:
         columns.pop("original", None)
     ids, notes = _ids(table)
@@ -80,8 +83,18 @@ def clean(table: Table, options: Options, place: Place, numbered_place: Place) -
         sieve.drop("blank skill", np.array([not skills for skills in skill_lists])[codes(sieve.rows, "skill")])
     notes += list_notes + _read_answers(sieve, table, options)
     sieve.require_rows()
-    if (order_column := _read_order(sieve, table, options)) is not None:
-        columns["order"] = order_column
+    order = _read_order(sieve, table, options)
+    clock = _read_clock(sieve, table, options, order)
+    notes += clock.notes
+    if clock.seconds is not None:
+        sieve.rows[CLOCK] = clock.seconds
+        if CLOCK in table.roles:
+            columns[CLOCK] = str(table.roles[CLOCK].name)
+    if order is not None:
+        columns["order"] = order.name
+        sieve.rows["order"] = order.values
+        sieve.drop("blank order", order.is_blank)
+    _read_steps(sieve, table, options)
     if "response" in table.roles:
         sieve.drop("blank response", codes(sieve.rows, "response") < 0)
     sieve.require_rows()
@@ -182,8 +195,8 @@ def _read_answers(sieve: _Sieve, table: Table, options: Options) -> list[str]:
     return [f"Answers with partial credit, which count as right from {pass_mark or 0:g} (pass_mark=): {n_partial:,}."]
 
 
-def _read_order(sieve: _Sieve, table: Table, options: Options) -> str | None:
-    """Give the rows their `order`, and return its column's name; or None where only the file's order is known."""
+def _read_order(sieve: _Sieve, table: Table, options: Options) -> time_order.Times | None:
+    """None where only the file's order is known."""
     student = codes(sieve.rows, "student")
     times: time_order.Times | None
     if "order" in table.roles:
@@ -194,10 +207,26 @@ def _read_order(sieve: _Sieve, table: Table, options: Options) -> str | None:
     if times is None:
         counters = {header: sieve.remaining(column) for header, column in table.counters.items()}
         time_order.refuse_other_order(counters, student, codes(sieve.rows, "skill"))
-        return None
-    sieve.rows["order"] = times.values
-    sieve.drop("blank order", times.is_blank)
-    return times.name
+    return times
+
+
+def _read_clock(sieve: _Sieve, table: Table, options: Options, order: time_order.Times | None) -> Clock:
+    if CLOCK in table.roles:
+        column = sieve.remaining(table.roles[CLOCK])
+        return read_clock(column, CLOCK in options.named, codes(sieve.rows, "student"), options.formats, sieve.place)
+    if order is None or CLOCK in options.named:
+        return Clock()
+    return clock_of(order)
+
+
+def _read_steps(sieve: _Sieve, table: Table, options: Options) -> None:
+    """Give the rows their `problem`, and mark those that the input itself calls a further step of one."""
+    if "problem" in table.roles:
+        sieve.rows["problem"] = without(as_labels(sieve.remaining(table.roles["problem"])), MISSING).codes
+    if "same problem" in table.roles:
+        sieve.rows[SAME_PROBLEM] = Scores.of(sieve.remaining(table.roles["same problem"])).rows_equal(1)
+    elif options.scaffolding and "original" in table.roles and "template" in table.roles:
+        sieve.rows[SAME_PROBLEM] = Scores.of(sieve.remaining(table.roles["original"])).rows_equal(0)
 
 
 def _notes_on_lookalikes(rows: pd.DataFrame, place: Place) -> list[str]:

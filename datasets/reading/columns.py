@@ -7,17 +7,20 @@ from itertools import chain
 import pandas as pd
 
 from knowtrace.datasets.errors import DataError, listing
-from knowtrace.datasets.log import OWN_COLUMNS
+from knowtrace.datasets.log import CLOCK, OWN_COLUMNS
 from knowtrace.datasets.reading import time_columns
 from knowtrace.datasets.reading.cells import answer_share
 from knowtrace.datasets.reading.kc_models import kc_columns, named_model, note_on_model
-from knowtrace.datasets.reading.layouts import USUAL_NAMES, Layout, layout_of, plain
+from knowtrace.datasets.reading.layouts import CLOCK_NAMES, USUAL_NAMES, Layout, layout_of, plain
 from knowtrace.datasets.reading.options import Options
 
 Positions = Mapping[str, tuple[int, ...]]
 
 #: Gives a table's first rows, with columns labelled by position. Few tables need them looked at.
 Preview = Callable[[], pd.DataFrame]
+
+#: Roles that a column may fill beside another, and that only some of a log's files need have.
+SIDE_ROLES = (CLOCK, "problem", "same problem")
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,7 @@ def choose_columns(headers: Sequence[str], preview: Preview, options: Options, l
     extra = {
         name: (find_column(headers, name, "the model to vary by"),) for name in options.extra if name not in OWN_COLUMNS
     }
+    roles |= _side_roles(roles, named, headers, layout, preview)
     clocks: Positions = {}
     counters: Positions = {}
     if "order" in roles:
@@ -115,9 +119,32 @@ def choose_columns(headers: Sequence[str], preview: Preview, options: Options, l
     return Columns(layout, headers, roles, extra, kc_models, clocks, counters, notes=notes)
 
 
+def _side_roles(
+    roles: Positions, named: Mapping[str, str], headers: Sequence[str], layout: Layout, preview: Preview
+) -> Positions:
+    """The columns for the time of each answer, unless their order has it, and for the problem of each step."""
+    position_of = {plain(header): position for position, header in enumerate(headers)}
+    side_roles = {}
+    problem = tuple(position_of[name] for name in layout.problem if name in position_of)
+    if problem and "template" in roles and "item" in roles:
+        side_roles["problem"] = problem
+
+    candidates = list(roles.get(CLOCK, ()))
+    order_header = headers[roles["order"][0]] if "order" in roles else ""
+    # Without an order column, one is sought among all the dates, and that gives the times too.
+    has_other_order = ("order" in roles or "order" in named) and not time_columns.names_a_time(order_header)
+    if CLOCK not in named and not layout.lists:
+        names = CLOCK_NAMES if has_other_order else (CLOCK,)
+        candidates = [position_of[name] for name in names if name in position_of]
+    if candidates:
+        side_roles[CLOCK] = time_columns.with_time_of_day(candidates[0], headers, preview)
+    return side_roles
+
+
 def _taken(roles: Positions) -> set[int]:
     """A column that identifies responses may also give their order."""
-    return {position for role, positions in roles.items() if role != "response" for position in positions}
+    sharing = ("response", *SIDE_ROLES)
+    return {position for role, positions in roles.items() if role not in sharing for position in positions}
 
 
 def _with_usual_roles(

@@ -178,7 +178,8 @@ def _parse_quoted(text: Text, body_start: int, header: Row, columns: Columns) ->
 
 
 def _parse(text: Text, body_start: int, header: Row, columns: Columns, quoted: bool) -> tuple[pd.DataFrame, int]:
-    mostly_distinct = [columns.roles.get("order", ()), columns.roles.get("response", ()), *columns.clocks.values()]
+    mostly_distinct = [columns.roles.get(role, ()) for role in ("order", "response", "clock")]
+    mostly_distinct += columns.clocks.values()
     types = {str(position): pa.dictionary(pa.int32(), pa.string()) for position in columns.used}
     types |= {str(positions[0]): pa.large_string() for positions in mostly_distinct if len(positions) == 1}
     empty_rows, misfits = list[Any](), list[Any]()

@@ -6,16 +6,19 @@ from dataclasses import dataclass, field, replace
 
 Names = Mapping[str, tuple[str, ...]]
 
+_TIME_NAMES = ("timestamp", "datetime", "starttime", "answeredat", "createdat")
 #: Headers that are read without being named, most preferred first.
 USUAL_NAMES: Names = {
     "student": ("student", "studentid", "userid", "user", "anonstudentid", "learner", "learnerid", "uid"),
     "skill": ("skill", "skillid", "skillname", "kc", "kcid", "concept", "conceptid", "knowledgecomponent"),
     "skill name": ("skillname",),
     "correct": ("correct", "iscorrect", "correctness", "answeredcorrectly"),
-    "order": ("order", "orderid", "timestamp", "datetime", "starttime", "answeredat", "createdat"),
+    "order": ("order", "orderid", *_TIME_NAMES),
     "template": ("template", "templateid"),
     "item": ("item", "itemid", "problemid", "problem", "questionid", "question"),
 }
+#: Where the order of the answers is no time, these headers may have one.
+CLOCK_NAMES = ("clock", "firsttransactiontime", *_TIME_NAMES, "date", "time")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Layout:
         only: If given, a pattern that all its other headers must match.
         names: Replacements for the usual names, and the names of its own roles.
         joined: Roles that several columns fill together.
+        problem: The headers that together name the problem of which an item is one step.
         one_skill: Without a skill column, all its answers are to one skill.
         skill_separator: What joins an answer's skills, besides `~~`. With None, the cells show it.
         collapsed_skills: A header whose values, such as `1_13`, join the numbers of several skills.
@@ -45,6 +49,7 @@ class Layout:
     only: str | None = None
     names: Names = field(default_factory=dict)
     joined: Names = field(default_factory=dict)
+    problem: tuple[str, ...] = ("assistmentid",)
     one_skill: bool = False
     skill_separator: str | None = None
     collapsed_skills: str | None = None
@@ -65,6 +70,7 @@ def _datashop(name: str, signature: tuple[str, ...], names: Names, response: tup
         ("anonstudentid", *signature),
         names={**names, "item": (*USUAL_NAMES["item"], "problemname")},
         joined={"item": ("problemname", "stepname"), "response": response},
+        problem=("problemname", "problemview"),
         skill_separator="",
         verdicts={"ok": "1", **dict.fromkeys(wrong, "0"), "unknown": "", "ungraded": ""},
         not_answers={"study": "study trial"},
@@ -111,7 +117,7 @@ LAYOUTS = (
     Layout(
         "a Log's frame",
         ("student", "skill", "response", "attempt"),
-        names={"order": ("response",), "response": ("response",)},
+        names={"order": ("response",), "response": ("response",), "same problem": ("sameproblem",)},
         skill_separator="",
         keep_retries=True,
     ),

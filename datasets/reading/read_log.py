@@ -10,12 +10,14 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from knowtrace.datasets import limits
 from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.labels import as_labels
-from knowtrace.datasets.log import Log, Origin
+from knowtrace.datasets.log import CLOCK, SAME_PROBLEM, Log, Origin
 from knowtrace.datasets.reading.cleaning import clean, count_input_rows, renumbered
+from knowtrace.datasets.reading.columns import SIDE_ROLES
 from knowtrace.datasets.reading.frames import arrow_grid, frame_grid, speaks_arrow
 from knowtrace.datasets.reading.kc_models import default_model, note_on_model
 from knowtrace.datasets.reading.options import Formats, Options
@@ -41,6 +43,7 @@ def read_log(
     template: str | None = None,
     item: str | None = None,
     response: str | None = None,
+    clock: str | None = None,
     extra: Iterable[str] = (),
     wide: bool = False,
     skill_separator: str | None = None,
@@ -60,6 +63,8 @@ def read_log(
         student, skill, correct, order, template, item: The columns for these roles, or `""` for none. Without an order
             column, the rows are taken to be in time order. In DataShop's files, `skill` may name a KC model.
         response: A column whose value, within a student, marks the rows of one answer.
+        clock: The column with the time of each answer, as dates or in seconds, or `""` for none. By default it is the
+            order column if that has times, or else one of a usual name.
         extra: Other columns to keep in the log's frame, for a model's parameters to vary by.
         wide: The table has a row for each student and a column for each item.
         skill_separator: What joins several skills in a cell besides `~~`, or `""` for nothing. By default the cells
@@ -76,7 +81,7 @@ def read_log(
     {'rows': 3, 'responses': 2, 'students': 1, 'skills': 2}
     """
     roles = {"student": student, "skill": skill, "correct": correct, "order": order}
-    roles |= {"template": template, "item": item, "response": response}
+    roles |= {"template": template, "item": item, "response": response, CLOCK: clock}
     options = Options(
         named={role: str(name) for role, name in roles.items() if name is not None},
         extra=[extra] if isinstance(extra, str) else list(extra),
@@ -137,10 +142,26 @@ def _read(inputs: Sequence[object], options: Options) -> Log:
 
 def _as_log(rows: pd.DataFrame, origin: Origin, index: "pd.Index[Any]", extra: Cells) -> Log:
     """`rows` are indexed by position in the table, whose own `index` and `extra` cells they take."""
-    frame = rows.filter(["student", "skill", "correct", "response", "item", "template"])
+    frame = rows.filter(["student", "skill", "correct", "response", "item", "template", CLOCK, SAME_PROBLEM])
     frame = frame.assign(**{name: column.array.take(rows.index.to_numpy()) for name, column in extra.items()})
     frame.index = index if rows.index.equals(pd.RangeIndex(len(index))) else index[rows.index]
-    return Log(frame, origin, rows["order"].to_numpy() if "order" in rows else None)
+    log = Log(frame, origin, rows["order"].to_numpy() if "order" in rows else None)
+    return _with_further_steps(log, rows["problem"].to_numpy()) if "problem" in rows else log
+
+
+def _with_further_steps(log: Log, problem: NDArray[Any]) -> Log:
+    """Mark each attempt at another item of the problem that the student's last attempt at the skill was in."""
+    if not log.has("item"):
+        return log
+    order, _ = log.sequence_order
+    last_row = np.empty_like(order)
+    last_row[order] = np.roll(order, 1)
+    item = log.codes("item")
+    stays_in_problem = (log.values("attempt") > 1) & (problem >= 0) & (problem == problem[last_row])
+    is_further_step = stays_in_problem & (item != item[last_row])
+    if log.has(SAME_PROBLEM):
+        is_further_step |= log.values(SAME_PROBLEM)
+    return log.with_columns(**{SAME_PROBLEM: is_further_step}) if is_further_step.any() else log
 
 
 def _tables(inputs: Sequence[object], options: Options) -> list[Table]:
@@ -215,7 +236,7 @@ def _as_one(tables: Sequence[Table], saved_names: Sequence[str]) -> Table:
 
 
 def _kind(table: Table) -> str:
-    return f"{table.columns.layout.name}, with {listing(sorted(table.roles))}"
+    return f"{table.columns.layout.name}, with {listing(sorted(table.roles.keys() - SIDE_ROLES))}"
 
 
 def _stacked(parts: Sequence["pd.Series[Any]"]) -> "pd.Series[Any]":

@@ -138,7 +138,7 @@ def as_table(grid: Grid, options: Options) -> Table:
 
 
 def _as_one_column(role: str, parts: Sequence["pd.Series[Any]"]) -> "pd.Series[Any]":
-    if role == "order" and len(parts) > 1:
+    if role in ("order", "clock") and len(parts) > 1:
         day, time_of_day = (part.astype("str").str.strip() for part in parts)
         return (
             days_of(day).mask(day.isin(["", *MISSING])) + " " + time_of_day.mask(time_of_day.isin(MISSING)).fillna("")

@@ -22,13 +22,13 @@ _COUNTER = re.compile(
 )
 _TIME_OF_DAY = r"(?i)[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)?( ?[ap]m)?"
 
-#: The years 1990 to 2050 as Unix counts them in each unit, and as a spreadsheet's days or digits have them.
-_DATE_RANGES = [
-    *((6.3e8 * per_second, 2.5e9 * per_second) for per_second in (1, 1e3, 1e6, 1e9)),
-    (32_874, 54_789),
-    (19_900_101, 20_500_101),
-    (19_900_101e6, 20_500_101e6),
-]
+#: The years 1990 to 2050 as Unix counts them in each unit, and in a spreadsheet's days.
+TICKS_PER_SECOND = {
+    **{(6.3e8 * ticks, 2.5e9 * ticks): ticks for ticks in (1, 1e3, 1e6, 1e9)},
+    (32_874, 54_789): 1 / 86_400,
+}
+#: The same years as digits, with the form of those.
+DIGIT_DATES = {(19_900_101, 20_500_101): "%Y%m%d", (19_900_101e6, 20_500_101e6): "%Y%m%d%H%M%S"}
 
 
 def clocks(
@@ -66,13 +66,18 @@ def days_of(text: "pd.Series[str]") -> "pd.Series[str]":
     return text.str.replace(r"[ T]00:00:00$", "", regex=True)
 
 
+def names_a_time(header: str) -> bool:
+    """Whether a header speaks of a moment, and not of a duration."""
+    return bool(_TIME_WORDS.search(header) and not _DURATION_WORDS.search(header))
+
+
 def _holds_dates(column: "pd.Series[Any]", header: str) -> bool:
     text = filled_text(column)
     if text.empty:
         return False
     if look_like_dates(text).mean() > 0.5:
         return True
-    if not _TIME_WORDS.search(header) or _DURATION_WORDS.search(header):
+    if not names_a_time(header):
         return False
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-    return any(numbers.between(*limits).all() for limits in _DATE_RANGES)
+    return any(numbers.between(*limits).all() for limits in (*TICKS_PER_SECOND, *DIGIT_DATES))

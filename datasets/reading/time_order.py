@@ -27,11 +27,18 @@ _MANY_TIES = 0.1
 
 
 class Times(NamedTuple):
-    """A column's name, numbers that sort as its cells do, and which cells are blank."""
+    """A column's name, numbers that sort as its cells do, and which cells are blank.
+
+    Attributes:
+        ticks_per_second: 0 unless the cells are dates.
+        doubt: Why the gaps between them could be read in two ways, though their order could not.
+    """
 
     name: str
     values: NDArray[Any]
     is_blank: NDArray[np.bool_]
+    ticks_per_second: int = 0
+    doubt: str = ""
 
 
 def read_times(column: "pd.Series[Any]", student: Codes, formats: Formats, place: Place) -> Times:
@@ -42,6 +49,8 @@ def read_times(column: "pd.Series[Any]", student: Codes, formats: Formats, place
         times, other = (read_times(column, student, reading, place) for reading in ambiguity.readings)
         if _disagree(times, other, student) or _n_steps(times, student) != _n_steps(other, student):
             raise
+        if _changes(student, times.values, other.values - times.values).any() and times.ticks_per_second:
+            times = times._replace(doubt=str(ambiguity))
     if times.values.dtype.kind == "f" and column.dtype == "str":
         for text in column[column.str.fullmatch(EXPONENT)].unique():
             whole_number(text, column.name)

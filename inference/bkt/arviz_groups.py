@@ -75,13 +75,19 @@ def replicate(
 
 
 def tally(
-    sequences: Sequences, rates: Floats, kind: Ints | None, seed: np.random.SeedSequence, label: str | None
+    sequences: Sequences,
+    rates: Floats,
+    kind: Ints | None,
+    seed: np.random.SeedSequence,
+    label: str | None,
+    stratum: Ints | None = None,
 ) -> Ints:
     """(2, copies, kinds): attempts and right answers in a replicate of the log for each copy of (classes, 5) rates.
 
-    They are counted by the `kind` of each of the log's attempts, or without one by sequence.
+    They are counted by the `kind` of each of the log's attempts, or without one by sequence. `stratum` is
+    as for `Habits`.
     """
-    habits = Habits.of(sequences)
+    habits = Habits.of(sequences, stratum)
     n_sequences = len(habits.first_cell)
     n_kinds = n_sequences if kind is None else kind.max() + 1
     at_once = max(1, _SEQUENCES_AT_ONCE // n_sequences)

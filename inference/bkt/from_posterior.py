@@ -142,13 +142,13 @@ def _of_unpooled(parameters: Parameters, values: Floats, diverging: Bools) -> di
 def _of_edited(design: Design, by: Sequence[By], sampled: _Draws) -> tuple[Design, dict[str, xr.Dataset]]:
     """The unpooled model that has a parameter for each distinct rate of the edited one, and its groups."""
     model = design.model
-    if model.slopes:
+    if model.slopes or any(term.shared for term in model.level_terms):
         raise DataError(
-            f"An edited {model.title} cannot become a Fit, because its rates differ from attempt to attempt. "
-            "Read the draws in ArviZ, or edit a model without covariates and ability."
+            f"An edited {model.title} cannot become a Fit, because its rates are no table of each skill's levels. "
+            "Read the draws in ArviZ, or edit a model without covariates, ability and shared effects."
         )
     rates = _class_draws(design, sampled)
-    columns = {column.label: replace(column, pooled=False) for column in (*model.level_columns, *by)}
+    columns = {column.label: replace(column, pooled=False, shared=False) for column in (*model.level_columns, *by)}
     labels = pd.DataFrame({label: design.labels_by(column) for label, column in columns.items()})
     varies = {}
     for rate, values in rates.items():

@@ -1,10 +1,12 @@
 """How a fit holds the values of levels, beside each skill's own rates."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 from scipy import sparse
 
 from knowtrace.inference.labelling import labels
@@ -23,14 +25,23 @@ def skill_means(table: pd.DataFrame, values: Floats) -> Floats:
     return np.asarray(np.moveaxis(means.reshape(*values.shape[:2], table["skill"].max() + 1, -1), 2, 0))
 
 
+def level_names(table: pd.DataFrame) -> NDArray[Any]:
+    """Such as `add: guess[item=7]`, or `learn[student=7]` where the skill is blank."""
+    owner = (table["skill"] + ": ").mask(table["skill"] == "", "")
+    return labels(owner + table["parameter"] + "[" + table["label"] + "]")
+
+
 def with_levels(
     groups: Mapping[str, xr.Dataset], skills: list[str], table: pd.DataFrame, values: Floats
 ) -> dict[str, xr.Dataset]:
-    """Add (chains, draws, rows) values, for the rows that have a `level`. In the table, skills are numbers."""
+    """Add (chains, draws, rows) values, for the rows that have a `level`. In the table, skills are numbers.
+
+    A level that all skills share has -1 there, and is given a blank skill.
+    """
     has_level = (table["level"] != "").to_numpy()
     table = table[has_level].rename(columns={"level": "label"})
-    table["skill"] = labels(skills)[table["skill"]]
-    names = {"level": labels(table["skill"] + ": " + table["parameter"] + "[" + table["label"] + "]")}
+    table["skill"] = labels([*skills, ""])[table["skill"]]
+    names = {"level": level_names(table)}
     columns = {name: column.to_numpy(None if column.dtype.kind in "if" else object) for name, column in table.items()}
     posterior = groups["posterior"].assign(levels=(("chain", "draw", "level"), values[..., has_level]))
     levels = xr.Dataset({name: ("level", column) for name, column in columns.items()}, names)

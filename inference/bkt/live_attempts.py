@@ -9,6 +9,7 @@ import numpy as np
 from knowtrace.datasets.conditions import SAME, template_condition
 from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.labels import MISSING, as_label
+from knowtrace.datasets.log import CLOCK
 from knowtrace.datasets.reading.cells import as_number
 from knowtrace.models.bkt.ability import MEASURES, ability_of
 from knowtrace.models.bkt.fitted_rates import RateTable, rates_of
@@ -44,7 +45,7 @@ class AttemptReader:
         self._needed = set(model.columns) - _DERIVED
         if model.uses_templates or "same_template" in model.columns:
             self._needed.add("template")
-        self._allowed = self._needed | {"template", "item"}
+        self._allowed = self._needed | {"template", "item", CLOCK}
         self._covariates = [
             (model.covariates[slope.on], centre)
             for slope, centre in zip(model.slopes, table.centres.tolist(), strict=True)
@@ -86,7 +87,7 @@ class AttemptReader:
         numbers = list(last.numbers)
         for position, (covariate, centre) in enumerate(self._covariates):
             name = f"on {covariate.column}"
-            if covariate.use != "value" and following.row[name] is not None:
+            if covariate.use != "value" and None not in (last.row[name], following.row[name]):
                 numbers[position] = covariate.ahead(last.row[name], following.row[name]) - centre
         return self.rates(last.keys, numbers)
 
@@ -109,7 +110,7 @@ class AttemptReader:
         numbers = []
         for covariate, centre in self._covariates:
             given = row.get(covariate.column, columns.get(covariate.column))
-            is_absent = given is None and (not complete or covariate.column == "correct")
+            is_absent = given is None and (not complete or covariate.column in ("correct", CLOCK))
             value = row[f"on {covariate.column}"] = None if is_absent else as_number(given, covariate.column)
             numbers.append(value - centre if value is not None and covariate.use == "value" else 0.0)
         ability = [0.0] * len(MEASURES) if sums is None else _ability_of(sums).tolist()

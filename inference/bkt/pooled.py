@@ -41,16 +41,16 @@ def pooled_groups(
     model = design.model
     terms.centre_levels(draws.coefficients)
     n_chains, n_draws, _ = draws.coefficients.shape
-    n_terms = len(terms.skill_terms)
-    means, deviations = np.split(draws.coefficients, [len(terms.predictor.centred)], axis=-1)
-    deviations = deviations[..., terms.predictor.spread_of < n_terms].reshape(n_chains, n_draws, -1, n_terms)
-    values, posterior = _by_skill(model, design.skills, means, deviations, terms.scales)
+    means = draws.coefficients[..., : len(terms.predictor.centred)]
+    positions = np.column_stack([terms.predictor.deviations_of(term) for term in terms.varying_skill_terms])
+    values, posterior = _by_skill(terms, design.skills, means, draws.coefficients[..., positions])
 
+    n_terms = len(terms.varying_skill_terms)
     new_offsets = np.zeros((n_chains, n_draws, 1, n_terms))
     if n_chains * n_draws > 1:
         new_offsets = np.random.default_rng([seed, 1]).normal(size=new_offsets.shape)
     new_deviations = np.exp(draws.log_spreads[..., None, :n_terms]) * new_offsets
-    _, new_skill = _by_skill(model, [""], means, new_deviations, terms.scales)
+    _, new_skill = _by_skill(terms, [""], means, new_deviations)
 
     population = _unconfined(model, draws.population())
     units = pd.Series(terms.scales, [slope.label for slope in model.slopes])
@@ -83,19 +83,19 @@ def _diagnostics(design: Design, likelihood: PooledLikelihood, draws: PooledDraw
     return diagnose(design, Estimate(values, binds, {_flag(draws): failed}, checks))
 
 
-def _by_skill(
-    model: BKT, skills: list[str], means: Floats, deviations: Floats, scales: Floats
-) -> tuple[Floats, xr.Dataset]:
-    """From (chains, draws, skills, terms): the skills' parameters, and a group of those and of their slopes."""
-    n_rate_terms = means.shape[-1] - len(scales)
+def _by_skill(terms: PooledTerms, skills: list[str], means: Floats, deviations: Floats) -> tuple[Floats, xr.Dataset]:
+    """From (chains, draws, skills, varying terms): the skills' parameters, and a group of those and their slopes."""
+    model = terms.design.model
+    n_rate_terms = means.shape[-1] - len(model.slopes)
     rate_means, slope_means = np.split(means, [n_rate_terms], axis=-1)
     rate_deviations, slope_deviations = np.split(deviations, [n_rate_terms], axis=-1)
     coefficients = np.concatenate([rate_means, rate_deviations.reshape(*means.shape[:2], -1)], axis=-1)
     values = skill_values(model, skill_predictor(model, skills), coefficients)
     group = label_draws(model, skills, values)
     if model.slopes:
-        per_unit = (slope_means[:, :, None] + slope_deviations) / scales
-        group = group.assign(slopes=(("chain", "draw", "skill", "slope"), per_unit))
+        slopes = np.repeat(slope_means[:, :, None], len(skills), axis=2)
+        slopes[..., [not slope.shared for slope in model.slopes]] += slope_deviations
+        group = group.assign(slopes=(("chain", "draw", "skill", "slope"), slopes / terms.scales))
         group = group.assign_coords(slope=labels(slope.label for slope in model.slopes))
     return values, group
 

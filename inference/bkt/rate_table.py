@@ -1,6 +1,7 @@
 """From a fit's groups to the `RateTable` that gives any attempt its rates, and to the summary's rows for effects."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,20 @@ from knowtrace.inference.labelling import stacked_draws
 from knowtrace.inference.result import Groups
 from knowtrace.models.bkt.fitted_rates import UNSEEN, Coefficients, Level, RateTable, rates_of
 from knowtrace.models.bkt.model import BKT
+from knowtrace.models.bkt.pooled.linear_predictor import EVERY_SKILL
 from knowtrace.models.bkt.variation import broader_names
 from knowtrace.models.hmm.likelihood import GUESS, RATES, logits_of
 from knowtrace.models.runtime.compilation import Bools, Floats, Ints
 
 #: The most (level, draw) cells that are worked on at once.
 _CELLS = 1 << 18
+
+
+class _StandIn(NamedTuple):
+    """For levels that the fit never saw: an offset in each draw, and the evidence behind it."""
+
+    offsets: Floats
+    evidence: int
 
 
 def rate_table(model: BKT, groups: Groups, kept: list[int]) -> RateTable:
@@ -39,7 +48,11 @@ def rate_table(model: BKT, groups: Groups, kept: list[int]) -> RateTable:
     offsets = np.zeros((0, len(kept)))
     if model.level_terms:
         levels, offsets = _level_offsets(model, groups, values, kept)
-        broader, offsets = _with_broader_levels(model, levels, groups["levels"]["evidence"].to_numpy(), offsets)
+        stand_ins = _broader_levels(model, levels, groups["levels"]["evidence"].to_numpy(), offsets)
+        stand_ins |= _new_shared_levels(model, groups, kept)
+        for row, (level, (_, evidence)) in enumerate(stand_ins.items(), start=UNSEEN - len(stand_ins)):
+            broader[level] = (row, evidence)
+        offsets = np.vstack([offsets, *(stand_in.offsets for stand_in in stand_ins.values()), np.zeros(len(kept))])
 
     coefficients = Coefficients(
         base=np.ascontiguousarray(logits_of(base, limits) if is_linked else base),
@@ -67,6 +80,7 @@ def _level_offsets(model: BKT, groups: Groups, skill_values: Floats, kept: list[
     """The fit's levels, and what each adds to its skill's own rate, as (levels, draws)."""
     table = groups["levels"]
     offsets = stacked_draws(groups["posterior"]["levels"])[kept].T.astype(float)
+    # A blank skill is not found, and so gets the number of `EVERY_SKILL`.
     skill = groups["posterior"].get_index("skill").get_indexer(pd.Index(table["skill"].to_numpy()))
     parameter = table["parameter"].to_numpy()
     if not model.pooled:
@@ -74,10 +88,8 @@ def _level_offsets(model: BKT, groups: Groups, skill_values: Floats, kept: list[
     return list(zip(skill.tolist(), parameter.tolist(), table["label"].to_numpy().tolist(), strict=True)), offsets
 
 
-def _with_broader_levels(
-    model: BKT, levels: list[Level], evidence: Ints, offsets: Floats
-) -> tuple[dict[Level, tuple[int, int]], Floats]:
-    """`RateTable.broader`, and the offsets with its rows and a row of zeros added."""
+def _broader_levels(model: BKT, levels: list[Level], evidence: Ints, offsets: Floats) -> dict[Level, _StandIn]:
+    """The means over levels that share only some of their labels."""
     rate_of = {parameter.label: parameter.rate for parameter in model.parameters}
     columns_of = {term.rate: term.columns for term in model.level_terms if len(term.columns) > 1}
     members = defaultdict[Level, list[int]](list)
@@ -85,13 +97,23 @@ def _with_broader_levels(
         for broader_name in broader_names(columns_of.get(rate_of[parameter], ()), name):
             members[skill, parameter, broader_name].append(row)
     weights = evidence.clip(1)
-    means = [weights[rows] @ offsets[rows] / weights[rows].sum() for rows in members.values()]
-    rows_from_end = range(UNSEEN - len(members), UNSEEN)
-    broader = {
-        level: (row, int(weights[rows].sum()))
-        for row, (level, rows) in zip(rows_from_end, members.items(), strict=True)
+    return {
+        level: _StandIn(weights[rows] @ offsets[rows] / weights[rows].sum(), int(weights[rows].sum()))
+        for level, rows in members.items()
     }
-    return broader, np.vstack([offsets, *means, np.zeros(offsets.shape[1])])
+
+
+def _new_shared_levels(model: BKT, groups: Groups, kept: list[int]) -> dict[Level, _StandIn]:
+    """For each shared term, draws from its population, such as a new student's. A point estimate gives its centre."""
+    stand_ins = {}
+    for position, term in enumerate(model.level_terms):
+        if term.shared:
+            column = term.columns[0].label
+            sds = stacked_draws(groups["posterior"]["population_sd"].sel(term=f"{term.rate}[{column}]"))
+            scores = np.random.default_rng(position).normal(size=len(sds))
+            scores -= scores.mean()
+            stand_ins[EVERY_SKILL, term.rate, column] = _StandIn((sds * scores)[kept], 0)
+    return stand_ins
 
 
 def _with_new_skill(model: BKT, groups: Groups, kept: list[int]) -> tuple[Floats, Bools]:
@@ -129,7 +151,8 @@ def effect_rows(model: BKT, groups: Groups) -> list[tuple[pd.DataFrame, Floats]]
     if model.level_terms:
         table = groups["levels"].to_dataframe()
         draws = stacked_draws(groups["posterior"]["levels"])
-        if model.pooled and len(rows := np.flatnonzero(table["parameter"] != "difficulty")):
+        is_rate = (table["parameter"] != "difficulty") & (table["skill"] != "")
+        if model.pooled and len(rows := np.flatnonzero(is_rate)):
             draws = draws.astype(float)
             draws[:, rows] = _level_probabilities(rate_table(model, groups, list(range(len(draws)))), rows)
         parts.append((table.assign(parameter=table["parameter"] + "[" + table["label"] + "]"), draws))

@@ -47,6 +47,7 @@ class Tracker:
     """Each student's mastery, updated in constant time. `BKTFit.tracker` makes one. Use it from one thread at a time.
 
     Every method takes the attempt's other columns as keywords: `template`, `item`, and any that the model varies by.
+    `clock` is the attempt's time, as a date or in seconds. Without it, a model that uses time assumes a typical gap.
 
     >>> import knowtrace as kt
     >>> tracker = kt.fit(kt.example_log(), "bkt-st", method="map").tracker()

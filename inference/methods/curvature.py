@@ -2,6 +2,7 @@
 
 Skills are independent given the population means, so all the linear algebra goes skill by skill. Within a skill, a
 *wide* term has too many levels to follow their correlations with each other, and the other coefficients are *narrow*.
+Levels that all skills share are wide too. The ties that they make between skills are left to `ridges.py`.
 """
 
 from collections.abc import Sequence
@@ -60,18 +61,19 @@ def covariance_root(
     others = slice(n_means, None)
     mean_precision = np.diag(precision[means])
     information = np.zeros(size)
+    for block, curvature in zip(likelihood.skill_blocks, curvatures, strict=True):
+        information[block.columns[is_wide[block.columns]]] += curvature.wide
     roots, given_means, given_narrow = [], [], []
     for block, curvature in zip(likelihood.skill_blocks, curvatures, strict=True):
         narrow = block.columns[~is_wide[block.columns]]
         wide = block.columns[is_wide[block.columns]]
         # The wide coefficients are integrated out first. Given the others, they are taken to be independent.
-        wide_response = -curvature.cross / (curvature.wide + precision[wide])[:, None]
+        wide_response = -curvature.cross / (information[wide] + precision[wide])[:, None]
         # Away from the mode a mixture's likelihood can curve upwards. There the prior alone sets the scale.
         symmetric = (curvature.narrow + curvature.narrow.T) / 2
         values, vectors = np.linalg.eigh(symmetric + curvature.cross.T @ wide_response)
         hessian = vectors * values.clip(0) @ vectors.T
         information[narrow] += hessian.diagonal()
-        information[wide] = curvature.wide
         root = _inverse_root(hessian[others, others] + np.diag(precision[narrow[others]]))
         narrow_response = -root @ (root.T @ hessian[others, means])
         mean_precision += hessian[means, means] + hessian[means, others] @ narrow_response

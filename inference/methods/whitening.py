@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from knowtrace.inference.methods.laplace import Gaussian
+from knowtrace.inference.methods.ridges import find_ridges
 from knowtrace.models.bkt.log_density import pooled_target
 from knowtrace.models.bkt.packing import Packed
 from knowtrace.models.bkt.pooled.density import CENTRE, STRETCH, unwhiten
@@ -19,10 +20,11 @@ _SMALLEST = 256
 
 
 class Coordinates(NamedTuple):
-    """`table`, `spread` and `factor` are as `pooled_density` takes them. `Coordinates.of` makes them."""
+    """`table`, `spread`, `ridges` and `factor` are as `pooled_density` takes them. `Coordinates.of` makes them."""
 
     table: Floats
     spread: Ints
+    ridges: sparse.csr_array
     factor: sparse.csr_array
 
     @classmethod
@@ -42,7 +44,11 @@ class Coordinates(NamedTuple):
         looseness = 1 / (1 + mode.information[n_means:] * np.exp(2 * mode.log_spreads[predictor.spread_of]))
         spread_sds = (2 * np.bincount(predictor.spread_of, (1 - looseness) ** 2) + predictor.doubts**-2) ** -0.5
         other_sds = sparse.diags_array(np.append(spread_sds, np.ones(size - n_real)))
+        directions, sds = find_ridges(likelihood, mode)
+        directions = np.pad(directions, [(0, size - predictor.size), (0, 0)])
         factor = sparse.csr_array(sparse.block_diag([mode.factor, other_sds]))
+        widening = sparse.csr_array(factor @ directions * (sds - 1))
+        factor = sparse.csr_array(sparse.hstack([factor, widening]))
         table = np.column_stack(
             [
                 padded(mode.centre, mode.log_spreads),
@@ -53,25 +59,28 @@ class Coordinates(NamedTuple):
             ]
         )
         spread = padded(np.zeros(n_means), predictor.size + predictor.spread_of).astype(int)
-        return cls(table, spread, factor)
+        return cls(table, spread, sparse.csr_array(directions.T), factor)
 
     def target(self, likelihood: PooledLikelihood) -> Packed:
         """The fused posterior in these coordinates."""
-        return pooled_target(
-            likelihood.plan, self.table, self.spread, likelihood.limits, self.factor, likelihood.matrix
-        )
+        matrices = [self.ridges, self.factor, likelihood.matrix]
+        return pooled_target(likelihood.plan, self.table, self.spread, likelihood.limits, matrices)
 
     def given_to(self, program: PooledProgram) -> PooledProgram:
         """A program that is sampled in these coordinates, which must not be rounded."""
         n_means = program.mean_priors.shape[1]
         stretch = self.table[n_means : n_means + len(program.spread_of), STRETCH]
-        return replace(program, whitening=Whitening(self.table[:, CENTRE], Matrix.of(self.factor), stretch))
+        whitening = Whitening(self.table[:, CENTRE], Matrix.of(self.ridges), Matrix.of(self.factor), stretch)
+        return replace(program, whitening=whitening)
 
     def values_at(self, positions: Floats) -> Floats:
         """(..., size) positions to coefficients and log-spreads."""
-        factor = self.factor.data, self.factor.indices.astype(int), self.factor.indptr.astype(int)
+        ridges, factor = (
+            (matrix.data, matrix.indices.astype(int), matrix.indptr.astype(int))
+            for matrix in (self.ridges, self.factor)
+        )
 
         def values(position: Floats) -> Floats:
-            return unwhiten(position.copy(), self.table, self.spread, factor)[0]
+            return unwhiten(position.copy(), self.table, self.spread, ridges, factor)[0]
 
         return np.apply_along_axis(values, -1, positions)

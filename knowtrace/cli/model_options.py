@@ -84,7 +84,7 @@ def _variations_by_rate(vary_options: Iterable[VaryOption]) -> dict[str, list[Va
             (use,) = how
             variations[rate].append(Covariate(column, use))
         else:
-            variations[rate].append(By(column, pooled="pooled" in how, pair="pair" in how))
+            variations[rate].append(By(column, pooled="pooled" in how, pair="pair" in how, shared="shared" in how))
     return dict(variations)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 #: The words that may follow a column in `--vary`, for a column of labels and for one of numbers.
-LABEL_WORDS = {"pooled", "pair"}
+LABEL_WORDS = {"pooled", "pair", "shared"}
 NUMBER_WORDS = {"value", "next", "gap"}
 
 
@@ -44,7 +44,7 @@ def variation(text: str) -> VaryOption:
     while len(pieces) > 1 and pieces[-1] in LABEL_WORDS | NUMBER_WORDS:
         how.add(pieces.pop())
     column = ":".join(pieces)
-    words_clash = len(how) > 1 and how != LABEL_WORDS
+    words_clash = len(how) > 1 and not how <= LABEL_WORDS
     if not column or words_clash:
         raise ArgumentTypeError(f"expected the form guess=item or forget=time:gap, not {text!r}")
     return VaryOption(rate.strip(), column, how)

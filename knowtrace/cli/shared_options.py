@@ -14,6 +14,7 @@ _COLUMN_ROLES = {
     "template": "templates",
     "item": "problem ids",
     "response": "ids that mark the rows of one answer",
+    "clock": "times, as dates or in seconds, where the order column has none",
 }
 
 
@@ -119,6 +120,8 @@ def add_model_options(
 
 def _add_bkt_options(options: OptionGroup) -> None:
     options.switch("--forgetting", help="BKT family: also fit the chance of losing a skill")
+    options.switch("--time", help="BKT family: let forgetting depend on the time between attempts")
+    options.switch("--no-time", dest="time", sets=False, help="bkt-irt: ignore the log's times")
     options.switch("--pooled", help="BKT family: let skills share population distributions")
     options.switch("--first-apart", help="BKT family: give first attempts their own guess and slip")
     options.repeated(
@@ -126,8 +129,8 @@ def _add_bkt_options(options: OptionGroup) -> None:
         dest="varies",
         type=option_values.variation,
         metavar="RATE=COLUMN[:HOW]",
-        help="BKT family: let a rate vary by a column's labels, with HOW pooled or pair; or by its numbers, "
-        "with HOW value, next or gap. Such as guess=item:pooled or forget=time:gap; repeat for several",
+        help="BKT family: let a rate vary by a column's labels, with HOW pooled, shared or pair; or by its numbers, "
+        "with HOW value, next or gap. Such as guess=item:pooled or slip=student:shared; repeat for several",
     )
     options.repeated(
         "--fix",

@@ -38,7 +38,7 @@ class Design:
 
     @classmethod
     def of(cls, model: BKT, log: Log, also_by: Iterable[By] = ()) -> "Design":
-        """`also_by` splits the classes further. With covariates or ability, every attempt is a class."""
+        """`also_by` splits the classes further. With ability, every attempt is a class."""
         by_condition = _by_condition(model, log)
         columns = {by.label: by for by in (*model.level_columns, *also_by)}
         if not columns and not model.slopes:
@@ -47,10 +47,11 @@ class Design:
         is_first = by_condition.is_first
         levels = {f"by {label}": by.levels(log, rows, is_first) for label, by in columns.items()}
         numbers = {f"on {label}": each.values(log, rows, is_first) for label, each in model.covariates.items()}
-        if model.slopes:
+        if model.has_ability:
             class_index = example = np.arange(len(rows))
         else:
-            class_index, example = split_groups(by_condition.class_index, levels.values())
+            told_apart_by = [*levels.values(), *map(_as_levels, numbers.values())]
+            class_index, example = split_groups(by_condition.class_index, told_apart_by)
         skill, condition = np.divmod(by_condition.class_index[example], len(model.conditions))
         by_attempt: dict[str, Any] = {**levels, **numbers}
         others = {name: column[example] for name, column in by_attempt.items()}
@@ -134,6 +135,12 @@ def _by_condition(model: BKT, log: Log) -> Sequences:
     class_of_row = log.codes("skill").astype(np.int32) * np.int32(len(model.conditions)) + condition
     class_index = class_of_row.astype(np.int32, copy=False).take(log.sequence_order[0])
     return Sequences.in_classes(log, class_index, condition_grid(model, len(log.labels("skill"))))
+
+
+def _as_levels(numbers: Floats) -> "pd.Categorical[Any]":
+    """A level for each distinct number, and one for NaN. The fewer they are, the faster the likelihood."""
+    level, distinct = pd.factorize(numbers, use_na_sentinel=False)
+    return pd.Categorical.from_codes(level, pd.RangeIndex(len(distinct)))
 
 
 def split_groups(group: Ints, columns: Iterable["pd.Categorical[Any]"]) -> tuple[Ints, Ints]:

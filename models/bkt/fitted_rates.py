@@ -13,8 +13,9 @@ from knowtrace.models.bkt.ability import MEASURES, ability_of, running_sums
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.model import BKT
 from knowtrace.models.bkt.parameters import LevelTerm
+from knowtrace.models.bkt.pooled.linear_predictor import EVERY_SKILL
 from knowtrace.models.bkt.sequences import Sequences
-from knowtrace.models.bkt.variation import broader_names
+from knowtrace.models.bkt.variation import TimeGap, broader_names
 from knowtrace.models.hmm.likelihood import GUESS, NEVER, RATES, SLIP, link
 from knowtrace.models.matching import positions_among
 from knowtrace.models.runtime.compilation import Bools, Floats, Ints, compiled
@@ -111,6 +112,7 @@ class RateTable:
         borrowed: (skills, conditions). Where the rates are the population's.
         levels: From a skill's number, a parameter and a level's name, to its row in the offsets.
         broader: The same for means over levels that share only some of their labels. Each has its evidence too.
+            A new level of a shared term is here under its column's name.
         centres: For each slope, the covariate's mean in the fitted log.
         level_usual, skill_usual: The shares right that ability is measured against.
     """
@@ -146,6 +148,9 @@ class RateTable:
 
     def level_key(self, skill: int, parameter: str, term: LevelTerm, name: str) -> int:
         """A level's row in the offsets. An unseen one keeps as many of its labels as the fit has seen together."""
+        if term.shared:
+            new_level, _ = self.broader[EVERY_SKILL, parameter, term.columns[0].label]
+            return self.levels.get((EVERY_SKILL, parameter, name), new_level)
         if (skill, parameter, name) in self.levels:
             return self.levels[skill, parameter, name]
         best = (0, 0)
@@ -181,11 +186,18 @@ class RateTable:
         keys = np.column_stack([skill, design.class_condition, *self._level_keys(design, skill)])
 
         has_unseen_level = np.zeros(len(sequences.rows), dtype=bool)
+        fallback = self.borrowed[skill, design.class_condition][sequences.class_index]
         for term, level in zip(model.level_terms, keys.T[FIRST_LEVEL:], strict=True):
             is_unseen = (level < 0)[sequences.class_index]
-            has_unseen_level |= is_unseen & sequences.is_first if term.rate == "initial" else is_unseen
-        is_borrowed = self.borrowed[skill, design.class_condition][sequences.class_index]
-        fallback = is_borrowed | has_unseen_level
+            if term.rate == "initial":
+                is_unseen &= sequences.is_first
+            fallback |= is_unseen
+            # A shared term's new level is drawn from its population, so its interval holds.
+            if not term.shared:
+                has_unseen_level |= is_unseen
+        if model.time:
+            lacks_gap = np.isnan(design.covariate(TimeGap().label))[sequences.class_index]
+            fallback |= np.roll(lacks_gap, 1) & ~sequences.is_first
         unsure = has_unseen_level if model.pooled else fallback
 
         numbers = np.zeros((design.n_classes, len(model.slopes)))

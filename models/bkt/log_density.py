@@ -21,7 +21,8 @@ _RATES, _SKILL, _POOLED = range(3)
 #: Where each array is packed. Every target begins with its plan, and a sparse matrix takes three places.
 _PAIRS, _ROOTS = range(2)
 _LIMITS, _SHAPES, _RIVALS, _SLOTS = range(2, 6)
-_TABLE, _SPREAD, _CLASS_LIMITS, _FACTOR = range(2, 6)
+_TABLE, _SPREAD, _CLASS_LIMITS, _RIDGES = range(2, 6)
+_FACTOR = _RIDGES + 3
 _PREDICTOR = _FACTOR + 3
 
 
@@ -35,10 +36,10 @@ def skill_target(plan: Plan, limits: Floats, shapes: Floats, rivals: Ints, slots
     return pack(_SKILL, [*plan, limits, shapes, rivals, slots])
 
 
-def pooled_target(plan: Plan, table: Floats, spread: Ints, limits: Floats, factor: Any, predictor: Any) -> Packed:
-    """See `pooled_density`. `factor` and `predictor` are SciPy's CSR matrices."""
-    matrices = [part for matrix in (factor, predictor) for part in (matrix.data, matrix.indices, matrix.indptr)]
-    return pack(_POOLED, [*plan, table, spread, limits, *matrices])
+def pooled_target(plan: Plan, table: Floats, spread: Ints, limits: Floats, matrices: Sequence[Any]) -> Packed:
+    """See `pooled_density`. `matrices` are its ridges, factor and predictor, in SciPy's CSR form."""
+    triples = [part for matrix in matrices for part in (matrix.data, matrix.indices, matrix.indptr)]
+    return pack(_POOLED, [*plan, table, spread, limits, *triples])
 
 
 @inlined
@@ -69,9 +70,10 @@ def log_density(position: Floats, ints: Ints, floats: Floats) -> tuple[float, Fl
     table = piece(floats, ints, _TABLE).reshape(size, -1)
     spread = piece(ints, ints, _SPREAD)
     class_limits = piece(floats, ints, _CLASS_LIMITS).reshape(-1, 5, 2)
+    ridges = _matrix(ints, floats, _RIDGES)
     factor = _matrix(ints, floats, _FACTOR)
     predictor = _matrix(ints, floats, _PREDICTOR)
-    return pooled_density(position, table, spread, factor, predictor, class_limits, pairs, roots)
+    return pooled_density(position, table, spread, ridges, factor, predictor, class_limits, pairs, roots)
 
 
 @compiled

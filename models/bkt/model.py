@@ -11,11 +11,11 @@ import numpy as np
 from knowtrace.datasets.conditions import CONDITIONS
 from knowtrace.datasets.errors import DataError, listing, require_known
 from knowtrace.datasets.fingerprints import ANSWERS, ORDER, column_part
-from knowtrace.datasets.log import Log, require_log
+from knowtrace.datasets.log import CLOCK, Log, require_log
 from knowtrace.models.bkt.ability import MEASURES
 from knowtrace.models.bkt.fixed_and_bounds import read_bounds, read_fixed
 from knowtrace.models.bkt.parameters import DEFAULT_PRIORS, NO_ROOM_IN_PRIORS, Beta, LevelTerm, Parameter, Slope
-from knowtrace.models.bkt.variation import By, Covariate, column_of, read_variations
+from knowtrace.models.bkt.variation import By, Covariate, TimeGap, column_of, read_variations
 from knowtrace.models.family import Model
 from knowtrace.models.hmm.likelihood import GUESS, RATES, SLIP
 from knowtrace.models.runtime.compilation import Floats, Ints
@@ -42,6 +42,7 @@ class BKT(Model):
             A pooled `By` or a `Covariate` makes the whole model pooled.
         fixed: Values that are not fitted, by rate or label: one number, or a dict with some skills' numbers.
         bounds: `(lower, upper)` limits, by rate or label.
+        time: Let forgetting depend on the time between attempts. This turns on `forgetting` and `pooled`.
 
     >>> BKT(forgetting=True, priors={"guess": Beta(2, 6)}).labels
     ('initial', 'learn', 'forget', 'guess', 'slip')
@@ -54,6 +55,7 @@ class BKT(Model):
     varies: Mapping[str, Any] = field(default_factory=dict, hash=False)
     fixed: Mapping[str, float | Mapping[str, float]] = field(default_factory=dict, hash=False)
     bounds: Mapping[str, Sequence[float]] = field(default_factory=dict, hash=False)
+    time: bool | None = field(default=False, kw_only=True)
 
     name: ClassVar[str] = "bkt"
     has_ability: ClassVar[bool] = False
@@ -66,7 +68,8 @@ class BKT(Model):
         settled = {
             "priors": dict(self.priors),
             "varies": varies,
-            "pooled": self.pooled or needs_pooling,
+            "forgetting": self.forgetting or bool(self.time),
+            "pooled": self.pooled or needs_pooling or bool(self.time),
             "fixed": {name: read_fixed(name, given) for name, given in self.fixed.items()},
             "bounds": {name: read_bounds(name, given) for name, given in self.bounds.items()},
         }
@@ -103,6 +106,11 @@ class BKT(Model):
 
     def for_log(self, log: Log) -> Self:
         self.check_log(log)
+        if self.time and not log.has(CLOCK):
+            raise DataError(
+                "Forgetting over time needs the time of each answer, and this log has none. "
+                "Name their column with clock= (--clock)."
+            )
         named = self._skills_with_fixed_values
         if named and set(named).isdisjoint(log.skills):
             raise DataError(f"Values are fixed for {listing(named, 5)}, and the log has no such skill.")
@@ -171,7 +179,7 @@ class BKT(Model):
     def title(self) -> str:
         """The name, with the options that change the model."""
         options = {"pooled": self.pooled, "forgetting": self.forgetting, "first apart": self.first_apart}
-        options |= {"fixed values": bool(self.fixed), "bounded": bool(self.bounds)}
+        options |= {"time": bool(self.time), "fixed values": bool(self.fixed), "bounded": bool(self.bounds)}
         varies = (
             f"{rate} by {' and '.join(by.label for by in variations)}" for rate, variations in self.varies.items()
         )
@@ -186,6 +194,8 @@ class BKT(Model):
     def depends_on(self) -> list[str]:
         """The parts of a log's fingerprint that bear on a fit."""
         parts = [ANSWERS, *map(column_part, self.columns)]
+        if self.time:
+            parts.append(column_part(CLOCK))
         return [*parts, ORDER] if self.has_ability or "response" in self.columns else parts
 
     @cached_property
@@ -202,18 +212,18 @@ class BKT(Model):
     def level_columns(self) -> list[By]:
         return [by for term in self.level_terms for by in term.columns]
 
+    @property
+    def _covariates_by_rate(self) -> list[tuple[str, Covariate]]:
+        given = [(rate, each) for rate, listed in self.varies.items() for each in listed if isinstance(each, Covariate)]
+        return [*given, ("forget", TimeGap())] if self.time else given
+
     @cached_property
     def covariates(self) -> Mapping[str, Covariate]:
-        return {each.label: each for each in chain(*self.varies.values()) if isinstance(each, Covariate)}
+        return {covariate.label: covariate for _, covariate in self._covariates_by_rate}
 
     @cached_property
     def slopes(self) -> tuple[Slope, ...]:
-        return tuple(
-            Slope(rate, variation.label)
-            for rate, variations in self.varies.items()
-            for variation in variations
-            if isinstance(variation, Covariate)
-        )
+        return tuple(Slope(rate, covariate.label, covariate.shared) for rate, covariate in self._covariates_by_rate)
 
     @property
     def varied(self) -> bool:
@@ -341,12 +351,14 @@ class BKTIRT(BKT):
         templates: Let guess and slip depend on whether the template repeats. By default, where the log has templates.
         difficulty: The columns whose labels each have a difficulty, the finest last. By default `template` and `item`,
             where the log has them.
+        time: By default, where the log has times and the model forgets.
     """
 
     forgetting: bool = True
     pooled: bool = True
     templates: bool | None = None
     difficulty: Sequence[str] | None = None
+    time: bool | None = field(default=None, kw_only=True)
 
     name = "bkt-irt"
     has_ability = True
@@ -365,6 +377,7 @@ class BKTIRT(BKT):
             self,
             templates=log.has_templates if self.templates is None else self.templates,
             difficulty=present if self.difficulty is None else self.difficulty,
+            time=self.forgetting and log.has(CLOCK) if self.time is None else self.time,
         )
 
     @property

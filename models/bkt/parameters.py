@@ -53,6 +53,11 @@ class LevelTerm(NamedTuple):
     columns: tuple[By, ...]
 
     @property
+    def shared(self) -> bool:
+        """Whether a level has one value in all skills."""
+        return self.columns[0].shared
+
+    @property
     def weights(self) -> Floats:
         """How much a level's value adds to each of the five rates."""
         weights = {"slip": 1, "guess": -1} if self.rate == "difficulty" else {self.rate: 1}
@@ -60,10 +65,11 @@ class LevelTerm(NamedTuple):
 
 
 class Slope(NamedTuple):
-    """Of a rate's logit, on the covariate or measure of ability with this label."""
+    """Of a rate's logit, on the covariate or measure of ability with this label. A `shared` one serves all skills."""
 
     rate: str
     on: str
+    shared: bool = False
 
     @property
     def label(self) -> str:

@@ -34,16 +34,20 @@ class Habits:
     Attributes:
         first_cell: Each sequence's cell for its first attempt; later attempts have the cells that follow.
         stopping: (cells, 2). The share who stop there, without and with three right answers in a row.
-        attempts, bounds: Cell c holds the log's attempts `attempts[bounds[c]:bounds[c + 1]]`.
+        stratum: Each sequence's, such as a band of ability.
+        attempts: The log's attempts, in order of cell, last answer and stratum.
+        starts, ends: (cells, 2, strata). The part of `attempts` that is most like each of those combinations.
     """
 
     first_cell: Ints
     stopping: Floats
+    stratum: Ints
     attempts: Ints
-    bounds: Ints
+    starts: Ints
+    ends: Ints
 
     @classmethod
-    def of(cls, sequences: Sequences) -> "Habits":
+    def of(cls, sequences: Sequences, stratum: Ints | None = None) -> "Habits":
         starts = sequences.bounds[:-1]
         lengths = np.diff(sequences.bounds)
         longest = np.maximum.reduceat(lengths, sequences.first_sequence[:-1])
@@ -61,20 +65,29 @@ class Habits:
         overall = np.add.reduceat(stopped, ends - longest) / np.add.reduceat(reached, ends - longest).clip(1)
         stopping = np.where(reached > 0, stopped / reached.clip(1), np.repeat(overall, longest, axis=0))
         stopping[ends - 1] = 1
-        return cls(cell[starts], stopping, np.argsort(cell, kind="stable"), np.append(0, np.bincount(cell).cumsum()))
+
+        stratum = np.zeros(len(starts), np.intp) if stratum is None else stratum
+        last_answer = np.where(attempt > 0, np.roll(sequences.correct, 1), 0)
+        shape = (len(stopping), 2, stratum.max() + 1)
+        kind = np.ravel_multi_index((cell, last_answer, np.repeat(stratum, lengths)), shape)
+        counts = np.bincount(kind, minlength=np.prod(shape)).reshape(shape)
+        return cls(cell[starts], stopping, stratum, np.argsort(kind, kind="stable"), *_most_alike(counts))
 
     def replicate(self, rates: Floats, class_index: Ints, rng: np.random.Generator) -> Iterator[Round]:
         """Replicate the log once for each copy of `rates`, which is (copies, classes, 5).
 
-        Each replicated attempt takes its class from a random real one in its cell.
+        Each replicated attempt takes its class from a random real one in its cell. Tutors react to answers, so that
+        one follows the same answer; and it is of the same stratum.
         """
         copy, sequence = np.indices((len(rates), len(self.first_cell))).reshape(2, -1)
         first_cell = self.first_cell[sequence]
+        stratum = self.stratum[sequence]
         like = np.empty(len(copy), np.intp)
+        last_answer = np.zeros(len(copy), np.intp)
 
         def choose(going: Ints, attempt: int) -> Ints:
-            cell = first_cell[going] + attempt
-            like[going] = self.attempts[rng.integers(self.bounds[cell], self.bounds[cell + 1])]
+            kind = (first_cell[going] + attempt, last_answer[going], stratum[going])
+            like[going] = self.attempts[rng.integers(self.starts[kind], self.ends[kind])]
             return np.asarray(copy[going] * rates.shape[1] + class_index[like[going]])
 
         def stops(going: Ints, attempt: int, streak: Ints) -> Bools:
@@ -82,4 +95,16 @@ class Habits:
             return rng.random(len(going)) < chance
 
         for going, correct in practise(rates.reshape(-1, 5), len(copy), choose, stops, rng):
+            last_answer[going] = correct
             yield Round(copy[going], sequence[going], like[going], correct)
+
+
+def _most_alike(counts: Ints) -> tuple[Ints, Ints]:
+    """`Habits.starts` and `ends`. A combination with no attempts takes in all strata, and failing that both answers."""
+    ends = counts.cumsum().reshape(counts.shape)
+    starts = ends - counts
+    for axes in ((2,), (1, 2)):
+        is_empty = starts == ends
+        starts = np.where(is_empty, starts.min(axis=axes, keepdims=True), starts)
+        ends = np.where(is_empty, ends.max(axis=axes, keepdims=True), ends)
+    return starts, ends

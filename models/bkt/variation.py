@@ -11,7 +11,7 @@ import pandas as pd
 
 from knowtrace.datasets.errors import DataError, listing, require_known
 from knowtrace.datasets.labels import LABELS, as_labels
-from knowtrace.datasets.log import Log
+from knowtrace.datasets.log import CLOCK, Log
 from knowtrace.datasets.reading.cells import as_numbers
 from knowtrace.models.runtime.compilation import Bools, Floats, Ints
 
@@ -26,11 +26,17 @@ class By:
     Args:
         pooled: Draw the labels' values from a distribution around their skill's, so that rare ones borrow strength.
         pair: Go by this attempt's label together with that of the student's last attempt at the skill.
+        shared: Give each label one pooled effect on the rate's logit, which is the same in all skills.
     """
 
     column: str
     pooled: bool = False
     pair: bool = False
+    shared: bool = False
+
+    def __post_init__(self) -> None:
+        if self.shared:
+            object.__setattr__(self, "pooled", True)
 
     @property
     def label(self) -> str:
@@ -67,10 +73,12 @@ class Covariate:
     Args:
         use: `"value"` is the attempt's own. Learning and forgetting happen between attempts, so they can also use the
             `"next"` attempt's value, or log(1 + the `"gap"` from this value to that one). Dates count in seconds.
+        shared: Give all skills the same slope.
     """
 
     column: str
     use: str = "value"
+    shared: bool = False
 
     def __post_init__(self) -> None:
         require_known("use of a covariate", self.use, ("value", "next", "gap"))
@@ -84,9 +92,7 @@ class Covariate:
         numbers = as_numbers(column_of(log, self.column), log.origin.formats)[rows]
         if self.use == "value":
             return numbers
-        is_last = np.roll(first, -1)
-        following = np.where(is_last, np.nan, np.roll(numbers, -1))
-        values: Floats = self.ahead(numbers, following)
+        values: Floats = self.ahead(numbers, _following(numbers, first))
         return values
 
     def ahead(self, now: Any, following: Any) -> Any:
@@ -96,6 +102,36 @@ class Covariate:
         if np.less(following, now).any():
             raise DataError(f"{self.column!r} falls from one attempt to the next, so it has no gap. Is it a time?")
         return np.log1p(following - now)
+
+
+@dataclass(frozen=True)
+class TimeGap(Covariate):
+    """What a model's `time` adds to forgetting: log(1 + the seconds until the next attempt at the skill).
+
+    It is NaN where the log does not give both times, and the gap then counts as typical.
+    """
+
+    column: str = CLOCK
+    use: str = "gap"
+
+    @property
+    def label(self) -> str:
+        return "time gap"
+
+    def values(self, log: Log, rows: Ints, first: Bools) -> Floats:
+        seconds = log.values(CLOCK)[rows] if log.has(CLOCK) else np.full(len(rows), np.nan)
+        values: Floats = self.ahead(seconds, _following(seconds, first))
+        return values
+
+    def ahead(self, now: Any, following: Any) -> Any:
+        """A clock that was set back makes no gap."""
+        return np.log1p(np.maximum(following - now, 0))
+
+
+def _following(numbers: Floats, first: Bools) -> Floats:
+    """Each attempt's successor's number, or NaN at the end of a sequence."""
+    is_last = np.roll(first, -1)
+    return np.where(is_last, np.nan, np.roll(numbers, -1))
 
 
 Variation = By | Covariate
@@ -163,7 +199,7 @@ def broader_names(columns: Sequence[By], name: str) -> dict[str, int]:
 
 def column_of(log: Log, name: str) -> "pd.Series[Any]":
     if not log.has(name):
-        option = f"{name}= (--{name})" if name in LABELS else f"extra=[{name!r}]"
+        option = f"{name}= (--{name})" if name in (*LABELS, CLOCK) else f"extra=[{name!r}]"
         raise DataError(
             f"The model varies by {name!r}, and the log has only {listing(log.frame)}. Read it with {option}."
         )

@@ -4,6 +4,9 @@ A position is a vector: first the coefficients, whitened by the Gaussian at the 
 A deviation that the data hardly inform is stretched along with its spread, and one that they pin down is not
 (partial non-centring: Gorinova et al., 2020). None of this changes the posterior, only the ease of sampling it.
 
+A *ridge* is a direction along which that Gaussian is much too narrow. `factor` has a further column for each, which
+it multiplies by the position's component along that ridge.
+
 `table` has a row for each coordinate, and the columns below. `spread` is the position of its log-spread. A sparse
 matrix is a CSR triple: its values, their columns, and where each row starts.
 """
@@ -20,9 +23,9 @@ Sparse = tuple[Floats, Ints, Ints]
 
 
 @compiled
-def unwhiten(position: Floats, table: Floats, spread: Ints, factor: Sparse) -> tuple[Floats, Floats]:
+def unwhiten(position: Floats, table: Floats, spread: Ints, ridges: Sparse, factor: Sparse) -> tuple[Floats, Floats]:
     """The coefficients and log-spreads at a position, and how far each was stretched."""
-    values = _times(factor, position)
+    values = _times(factor, np.concatenate((position, _times(ridges, position))))
     stretches = np.ones(len(position))
     for i in range(len(values)):
         values[i] += table[i, CENTRE]
@@ -38,6 +41,7 @@ def pooled_density(
     position: Floats,
     table: Floats,
     spread: Ints,
+    ridges: Sparse,
     factor: Sparse,
     predictor: Sparse,
     limits: Floats,
@@ -45,7 +49,7 @@ def pooled_density(
     roots: Ints,
 ) -> tuple[float, Floats]:
     """The log-posterior of a position, up to a constant, and its gradient. `predictor` gives the classes' logits."""
-    values, stretches = unwhiten(position, table, spread, factor)
+    values, stretches = unwhiten(position, table, spread, ridges, factor)
     total, logit_gradient = linked_value_and_gradient(_times(predictor, values).reshape(-1, 5), limits, pairs, roots)
     gradient = _transposed_times(predictor, logit_gradient.ravel(), len(values))
     for i in range(len(values)):
@@ -56,7 +60,10 @@ def pooled_density(
         gradient[i] -= score * scale
         gradient[spread[i]] += table[i, STRETCH] * (1 + gradient[i] * values[i]) + table[i, VARIES] * (score**2 - 1)
         gradient[i] *= stretches[i]
-    return total, _transposed_times(factor, gradient, len(values))
+    size = len(position)
+    n_ridges = len(ridges[2]) - 1
+    by_column = _transposed_times(factor, gradient, size + n_ridges)
+    return total, by_column[:size] + _transposed_times(ridges, by_column[size:], size)
 
 
 @compiled

@@ -62,14 +62,16 @@ class PooledLikelihood:
         return [self.block(skill, skill + 1) for skill in range(self.sequences.n_skills)]
 
     def block(self, first_skill: int, end_skill: int) -> Block:
-        n_means = len(self.predictor.centred)
-        first_deviation, end_deviation = n_means + np.searchsorted(self.predictor.skill_of, [first_skill, end_skill])
-        columns = np.r_[:n_means, first_deviation:end_deviation]
         first_class, end_class = self.first_class[[first_skill, end_skill]]
+        rows = self.matrix[len(RATES) * first_class : len(RATES) * end_class]
+        n_means = len(self.predictor.centred)
+        end_shared, first_own, end_own = n_means + np.searchsorted(self.predictor.skill_of, [0, first_skill, end_skill])
+        shared = np.unique(rows.indices[(rows.indices >= n_means) & (rows.indices < end_shared)])
+        columns = np.r_[:n_means, shared, first_own:end_own]
         bounds = self.sequences.bounds_of(first_skill, end_skill)
         attempts = slice(bounds[0], bounds[-1])
         class_in_block = self.sequences.class_index[attempts] - first_class
         correct = self.sequences.correct[attempts]
         plan, _ = plan_answers(correct, class_in_block, bounds - bounds[0], end_class - first_class)
-        matrix = self.matrix[len(RATES) * first_class : len(RATES) * end_class][:, columns]
+        matrix = rows[:, columns]
         return Block(columns, matrix, matrix.T, self.limits[first_class:end_class], plan)

@@ -24,6 +24,8 @@ EFFECT_SPREAD = 0.25
 _NO_DOUBT = 0.01
 #: More than any term's number of levels.
 _LEVELS = 1 << 32
+#: The skill of a deviation that all skills share.
+EVERY_SKILL = -1
 
 
 class Term(NamedTuple):
@@ -36,6 +38,7 @@ class Term(NamedTuple):
         spread: The prior median of the deviations' sd. Unless it is `learned`, the sd stays there.
         against_guess: It is also subtracted from the logit of guess.
         wide: It has too many levels for the mode search to follow their correlations with each other.
+        shared: Each level has one deviation, which all skills share. Such a term must be `wide`.
     """
 
     rate: str
@@ -47,6 +50,7 @@ class Term(NamedTuple):
     against_guess: bool = False
     learned: bool = True
     wide: bool = False
+    shared: bool = False
 
     @property
     def label(self) -> str:
@@ -66,7 +70,7 @@ class _Entry(NamedTuple):
 class LinearPredictor:
     """Terms, and the classes of attempt that they apply to.
 
-    The coefficients are the population means, and then each skill's deviations in turn.
+    The coefficients are the population means, then the deviations that all skills share, and then each skill's own.
 
     Attributes:
         classes: A row per class, in order of `skill`, a number from 0. Levels are numbers too.
@@ -95,7 +99,7 @@ class LinearPredictor:
 
     @cached_property
     def skill_of(self) -> Ints:
-        """Each deviation's skill."""
+        """Each deviation's skill, or `EVERY_SKILL`."""
         return self.deviations // _LEVELS // len(self.varying)
 
     @cached_property
@@ -172,7 +176,7 @@ class LinearPredictor:
 
     def _keys(self, classes: pd.DataFrame, position: int) -> Ints:
         """Each class's deviation in one of the varying terms, as in `deviations`."""
-        skill = classes["skill"].to_numpy(np.int64)
-        # A blank template is -1.
-        level = classes[self.varying[position].by].to_numpy(np.int64) + 1
+        term = self.varying[position]
+        skill = EVERY_SKILL if term.shared else classes["skill"].to_numpy(np.int64)
+        level = classes[term.by].to_numpy(np.int64)
         return np.asarray((skill * len(self.varying) + position) * _LEVELS + level)

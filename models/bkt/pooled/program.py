@@ -34,9 +34,10 @@ class Link(NamedTuple):
 
 
 class Whitening(NamedTuple):
-    """The coordinates of `density.py`: a Gaussian's centre and factor, and how far each coefficient is stretched."""
+    """The coordinates of `density.py`: a Gaussian's centre, ridges and factor, and each coefficient's stretch."""
 
     centre: Floats
+    ridges: Matrix
     factor: Matrix
     stretch: Floats
 
@@ -93,12 +94,12 @@ class PooledProgram(Program):
         program = cls.of_likelihood(PooledLikelihood(predictor, design.sequences))
         coords = {**skill_coords(design), "term": program.coords["term"], "spread": program.coords["spread"]}
         n_means = len(predictor.centred)
-        by_skill = np.column_stack([predictor.deviations_of(term) for term in terms.skill_terms])
-        offsets: dict[str, tuple[Dims, Ints]] = {"skill_offset": (("skill", "term"), by_skill - n_means)}
+        by_skill = np.column_stack([predictor.deviations_of(term) for term in terms.varying_skill_terms])
+        coords["skill_term"] = [term.label for term in terms.varying_skill_terms]
+        offsets: dict[str, tuple[Dims, Ints]] = {"skill_offset": (("skill", "skill_term"), by_skill - n_means)}
         if len(terms.levels):
             offsets["level_offset"] = (("level",), terms.levels["position"].to_numpy() - n_means)
-            described = terms.levels[["skill", "parameter", "level"]].itertuples(index=False)
-            coords["level"] = [f"{design.skills[skill]}: {rate}[{level}]" for skill, rate, level in described]
+            coords["level"] = terms.level_names()
         assert predictor.limits is not None
         return replace(
             program,
@@ -136,9 +137,11 @@ class PooledProgram(Program):
 
     def unconstrained_at(self, position: Any, library: Library) -> tuple[dict[str, Any], Any]:
         assert self.whitening is not None
-        centre, factor, stretch = self.whitening
+        centre, ridges, factor, stretch = self.whitening
         n_means = self.mean_priors.shape[1]
         n_coefficients = n_means + len(self.spread_of)
+        if ridges.n_rows:
+            position = library.arrays.concatenate([position, ridges.times(position, library)])
         values = centre + factor.times(position, library)
         log_spreads = values[n_coefficients:]
         log_stretches = stretch * (log_spreads - centre[n_coefficients:])[self.spread_of]

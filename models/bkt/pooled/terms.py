@@ -11,8 +11,8 @@ from scipy import sparse
 from knowtrace.datasets.errors import DataError, listing
 from knowtrace.models.bkt.ability import MEASURES, ability_of, running_sums, usual
 from knowtrace.models.bkt.design import Design
-from knowtrace.models.bkt.parameters import LevelTerm
-from knowtrace.models.bkt.pooled.linear_predictor import LinearPredictor, Term
+from knowtrace.models.bkt.parameters import LevelTerm, Slope
+from knowtrace.models.bkt.pooled.linear_predictor import EVERY_SKILL, LinearPredictor, Term
 from knowtrace.models.bkt.pooled.priors import prior_ranges
 from knowtrace.models.bkt.pooled.skill_rates import rate_terms, with_contrasts
 from knowtrace.models.runtime.compilation import Floats, Ints
@@ -22,6 +22,8 @@ _LEVEL_SPREAD = 0.5
 _UNPOOLED_SD = 1.5
 #: With more levels than this in a skill, the mode search takes a term's levels to be independent.
 _MOST_NARROW = 24
+#: A shared slope on 0s and 1s has this unit, since the sd of a rare 1 would make its prior nearly flat.
+_SWITCH_SCALE = 0.5
 
 
 class LevelMeans(NamedTuple):
@@ -64,7 +66,7 @@ class PooledTerms:
         model = design.model
         scores = _Scores(design)
         classes = with_contrasts(model, design.sequences.classes)
-        slope_terms = [Term(slope.rate, f"on {slope.on}", name=slope.label) for slope in model.slopes]
+        slope_terms = list(map(_slope_term, model.slopes))
         skill_terms = [*rate_terms(model), *slope_terms]
 
         level_tables: list[tuple[Term, pd.DataFrame]] = []
@@ -72,9 +74,10 @@ class PooledTerms:
         for level_term in model.level_terms:
             level, names = design.levels(level_term.columns)
             classes[f"by {level_term.columns[0].label}"] = level
-            cell, cells = pd.factorize(design.class_skill * len(names) + level, sort=True)
+            owner = EVERY_SKILL if level_term.shared else design.class_skill
+            cell, cells = pd.factorize(owner * len(names) + level, sort=True)
             skill, level_of_cell = np.divmod(cells, len(names))
-            term = _level_term(level_term, is_wide=np.bincount(skill).max() > _MOST_NARROW)
+            term = _level_term(level_term, is_wide=level_term.shared or np.bincount(skill).max() > _MOST_NARROW)
             table = {
                 "skill": skill,
                 "parameter": level_term.rate,
@@ -96,12 +99,36 @@ class PooledTerms:
         levels = pd.concat(tables).sort_values("skill", kind="stable", ignore_index=True) if tables else pd.DataFrame()
         return cls(design, predictor, skill_terms, levels, centres, scales, scores.of_skill)
 
+    @property
+    def varying_skill_terms(self) -> list[Term]:
+        """Those of `skill_terms` in which skills differ. Their spreads are the predictor's first."""
+        return [term for term in self.skill_terms if term.by]
+
+    def classes_like(self, examples: Ints, condition: str | None, covariates: pd.DataFrame) -> pd.DataFrame:
+        """Some of the predictor's classes, as they would be in another condition and at other covariates.
+
+        `covariates` has a row for each, and a column for each label that changes.
+        """
+        model = self.design.model
+        classes = self.predictor.classes.iloc[examples].assign(condition=model.conditions.index(condition))
+        columns = {name: column.to_numpy() for name, column in with_contrasts(model, classes).items()}
+        for slope, centre, scale in zip(model.slopes, self.centres, self.scales, strict=True):
+            if slope.on in covariates:
+                columns[f"on {slope.on}"] = (covariates[slope.on].to_numpy() - centre) / scale
+        return classes.assign(**columns)  # type: ignore[arg-type]
+
+    def level_names(self) -> list[str]:
+        """Such as `add: guess[item=7]`, or for a shared level `learn[student=7]`."""
+        owners = [*(f"{skill}: " for skill in self.design.skills), ""]
+        described = self.levels[["skill", "parameter", "level"]].itertuples(index=False)
+        return [f"{owners[skill]}{rate}[{level}]" for skill, rate, level in described]
+
     @cached_property
     def level_means(self) -> list[LevelMeans]:
-        """Those of each term whose levels are reported around their skill's rate. Difficulties are not."""
+        """Those of each term whose levels are reported around their skill's rate: no difficulty, and none shared."""
         means = []
         for level_term in self.design.model.level_terms:
-            if level_term.rate != "difficulty":
+            if level_term.rate != "difficulty" and not level_term.shared:
                 levels = self.levels[self.levels["term"] == _level_term(level_term).label]
                 skill = levels["skill"].to_numpy()
                 positions = levels["position"].to_numpy()
@@ -151,6 +178,10 @@ class _Scores:
         return np.asarray(usual(self.totals(group)[:, group] - self._by_class, wider_share))
 
 
+def _slope_term(slope: Slope) -> Term:
+    return Term(slope.rate, f"on {slope.on}", by=None if slope.shared else "skill", name=slope.label)
+
+
 def _level_term(level_term: LevelTerm, is_wide: bool = False) -> Term:
     (by,) = level_term.columns
     is_difficulty = level_term.rate == "difficulty"
@@ -163,6 +194,7 @@ def _level_term(level_term: LevelTerm, is_wide: bool = False) -> Term:
         against_guess=is_difficulty,
         learned=by.pooled,
         wide=is_wide,
+        shared=by.shared,
     )
 
 
@@ -172,6 +204,11 @@ def _require_distinct(terms: list[Term]) -> None:
         raise DataError(f"The model has two effects called {listing(labels[labels.duplicated()])}. Rename the column.")
 
 
+def _mean_of_known(values: Floats, weights: Ints) -> float:
+    is_known = ~np.isnan(values)
+    return float(np.average(values[is_known], weights=weights[is_known])) if is_known.any() else 0.0
+
+
 def _standardised(design: Design, expected: Floats) -> tuple[dict[str, Floats], Floats, Floats]:
     """The class table's columns of covariates and ability, and each slope's centre and scale.
 
@@ -179,15 +216,21 @@ def _standardised(design: Design, expected: Floats) -> tuple[dict[str, Floats], 
     """
     model = design.model
     values = {label: design.covariate(label) for label in model.covariates}
-    centres = {label: 0.0 if np.isnan(column).all() else np.nanmean(column) for label, column in values.items()}
+    sizes = design.sequences.class_sizes
+    centres = {label: _mean_of_known(column, sizes) for label, column in values.items()}
     if model.has_ability:
         rows = design.sequences.rows
         expected_by_row = np.empty(len(rows))
         expected_by_row[rows] = expected
         sums_before, _ = running_sums(design.log, expected_by_row)
         values |= zip(MEASURES, ability_of(sums_before[rows]).T, strict=True)
+    switches = [slope.on for slope in model.slopes if slope.shared and np.isin(values[slope.on], (0, 1)).all()]
     values = {label: np.nan_to_num(column - centres.get(label, 0)) for label, column in values.items()}
-    scales = {label: np.sqrt(np.mean(column**2)) if np.ptp(column) else 1.0 for label, column in values.items()}
+    scales = {
+        label: np.sqrt(np.average(column**2, weights=sizes)) if np.ptp(column) else 1.0
+        for label, column in values.items()
+    }
+    scales |= dict.fromkeys(switches, _SWITCH_SCALE)
     columns = {f"on {label}": column / scales[label] for label, column in values.items()}
     slope_centres = np.array([centres.get(slope.on, 0.0) for slope in model.slopes])
     return columns, slope_centres, np.array([scales[slope.on] for slope in model.slopes])
