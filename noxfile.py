@@ -192,7 +192,7 @@ def calibrate(session: nox.Session) -> None:
 
 @nox.session(name="calibrate-shifts")
 def calibrate_shifts(session: nox.Session) -> None:
-    """Check the adjusted shift's intervals on logs with confounds. Arguments: [LOGS]."""
+    """Check the adjusted shift's intervals on logs with confounds."""
     run_script(session, "shift_coverage.py")
 
 

@@ -11,7 +11,7 @@ from knowtrace.inference.methods.ridges import find_ridges
 from knowtrace.models.bkt.log_density import pooled_target
 from knowtrace.models.bkt.packing import Packed
 from knowtrace.models.bkt.pooled.density import CENTRE, STRETCH, unwhiten
-from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
+from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood, distinct_logits
 from knowtrace.models.bkt.pooled.program import PooledProgram, Whitening
 from knowtrace.models.bkt.program import Matrix
 from knowtrace.models.runtime.compilation import Floats, Ints, power_of_two
@@ -63,8 +63,9 @@ class Coordinates(NamedTuple):
 
     def target(self, likelihood: PooledLikelihood) -> Packed:
         """The fused posterior in these coordinates."""
-        matrices = [self.ridges, self.factor, likelihood.matrix]
-        return pooled_target(likelihood.plan, self.table, self.spread, likelihood.limits, matrices)
+        logit_of, predictor = distinct_logits(likelihood.matrix)
+        matrices = [self.ridges, self.factor, predictor]
+        return pooled_target(likelihood.plan, self.table, self.spread, logit_of, likelihood.limits, matrices)
 
     def given_to(self, program: PooledProgram) -> PooledProgram:
         """A program that is sampled in these coordinates, which must not be rounded."""

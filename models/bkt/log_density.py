@@ -21,7 +21,7 @@ _RATES, _SKILL, _POOLED = range(3)
 #: Where each array is packed. Every target begins with its plan, and a sparse matrix takes three places.
 _PAIRS, _ROOTS = range(2)
 _LIMITS, _SHAPES, _RIVALS, _SLOTS = range(2, 6)
-_TABLE, _SPREAD, _CLASS_LIMITS, _RIDGES = range(2, 6)
+_TABLE, _SPREAD, _LOGIT_OF, _CLASS_LIMITS, _RIDGES = range(2, 7)
 _FACTOR = _RIDGES + 3
 _PREDICTOR = _FACTOR + 3
 
@@ -36,10 +36,12 @@ def skill_target(plan: Plan, limits: Floats, shapes: Floats, rivals: Ints, slots
     return pack(_SKILL, [*plan, limits, shapes, rivals, slots])
 
 
-def pooled_target(plan: Plan, table: Floats, spread: Ints, limits: Floats, matrices: Sequence[Any]) -> Packed:
+def pooled_target(
+    plan: Plan, table: Floats, spread: Ints, logit_of: Ints, limits: Floats, matrices: Sequence[Any]
+) -> Packed:
     """See `pooled_density`. `matrices` are its ridges, factor and predictor, in SciPy's CSR form."""
     triples = [part for matrix in matrices for part in (matrix.data, matrix.indices, matrix.indptr)]
-    return pack(_POOLED, [*plan, table, spread, limits, *triples])
+    return pack(_POOLED, [*plan, table, spread, logit_of, limits, *triples])
 
 
 @inlined
@@ -69,11 +71,12 @@ def log_density(position: Floats, ints: Ints, floats: Floats) -> tuple[float, Fl
         return skill_density(position, limits, shapes, rivals, slots, pairs, roots)
     table = piece(floats, ints, _TABLE).reshape(size, -1)
     spread = piece(ints, ints, _SPREAD)
+    logit_of = piece(ints, ints, _LOGIT_OF).reshape(-1, 5)
     class_limits = piece(floats, ints, _CLASS_LIMITS).reshape(-1, 5, 2)
     ridges = _matrix(ints, floats, _RIDGES)
     factor = _matrix(ints, floats, _FACTOR)
     predictor = _matrix(ints, floats, _PREDICTOR)
-    return pooled_density(position, table, spread, ridges, factor, predictor, class_limits, pairs, roots)
+    return pooled_density(position, table, spread, ridges, factor, predictor, logit_of, class_limits, pairs, roots)
 
 
 @compiled

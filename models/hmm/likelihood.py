@@ -36,17 +36,23 @@ def rates_at(values: Floats, slots: Ints) -> Floats:
 
 
 @inlined
+def _logistic(logit: float) -> Any:
+    return 1 / (1 + np.exp(-min(max(logit, -_LARGEST_LOGIT), _LARGEST_LOGIT)))
+
+
+@inlined
+def _within(lower: float, upper: float, share: float) -> float:
+    return lower + max(upper - lower, 0.0) * share
+
+
+@inlined
 def link(values: Any, limits: Any) -> None:
     """Turn one class's five logits into rates, in place. Each is a share of its room; guess's ends at 1 - slip."""
     # Slip comes last among the rates, so going backwards finds it ready for guess.
     for rate in range(SLIP, -1, -1):
         lower = limits[rate, 0]
         upper = min(limits[rate, 1], 1 - values[SLIP]) if rate == GUESS else limits[rate, 1]
-        if upper > lower:
-            logit = min(max(values[rate], -_LARGEST_LOGIT), _LARGEST_LOGIT)
-            values[rate] = lower + (upper - lower) / (1 + np.exp(-logit))
-        else:
-            values[rate] = lower
+        values[rate] = _within(lower, upper, _logistic(values[rate])) if upper > lower else lower
 
 
 @compiled
@@ -142,20 +148,27 @@ def value_and_gradient(rates: Floats, pairs: Ints, roots: Ints) -> tuple[float, 
 
 
 @compiled
-def linked_value_and_gradient(logits: Floats, limits: Floats, pairs: Ints, roots: Ints) -> tuple[float, Floats]:
-    """The log-likelihood and its gradient in (classes, 5) logits, under `link`."""
-    rates = logits.copy()
+def linked_value_and_gradient(
+    logits: Floats, logit_of: Ints, limits: Floats, pairs: Ints, roots: Ints
+) -> tuple[float, Floats]:
+    """The log-likelihood and its gradient in some logits, under `link`. `logit_of` is (classes, 5) positions there."""
+    shares = np.empty(len(logits))
+    for position in range(len(logits)):
+        shares[position] = _logistic(logits[position])
+    rates = np.empty(logit_of.shape)
     for c in range(len(rates)):
-        link(rates[c], limits[c])
-    value, gradient = value_and_gradient(rates, pairs, roots)
+        for rate in range(SLIP, -1, -1):
+            upper = min(limits[c, rate, 1], 1 - rates[c, SLIP]) if rate == GUESS else limits[c, rate, 1]
+            rates[c, rate] = _within(limits[c, rate, 0], upper, shares[np.uint32(logit_of[c, rate])])
+
+    value, by_rate = value_and_gradient(rates, pairs, roots)
+    gradient = np.zeros(len(logits))
     for c in range(len(rates)):
+        # Where guess's room ends at 1 - slip, slip moves guess too.
+        if limits[c, GUESS, 0] < 1 - rates[c, SLIP] < limits[c, GUESS, 1]:
+            by_rate[c, SLIP] -= by_rate[c, GUESS] * shares[np.uint32(logit_of[c, GUESS])]
         for rate in range(5):
-            is_capped = rate == GUESS and 1 - rates[c, SLIP] < limits[c, rate, 1]
-            upper = 1 - rates[c, SLIP] if is_capped else limits[c, rate, 1]
-            room = upper - limits[c, rate, 0]
+            position = np.uint32(logit_of[c, rate])
             above_lowest = rates[c, rate] - limits[c, rate, 0]
-            share = above_lowest / room if room > 0 else 0.0
-            if is_capped:
-                gradient[c, SLIP] -= gradient[c, GUESS] * share
-            gradient[c, rate] *= above_lowest * (1 - share)
+            gradient[position] += by_rate[c, rate] * above_lowest * (1 - shares[position])
     return value, gradient

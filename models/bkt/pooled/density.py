@@ -44,14 +44,15 @@ def pooled_density(
     ridges: Sparse,
     factor: Sparse,
     predictor: Sparse,
+    logit_of: Ints,
     limits: Floats,
     pairs: Ints,
     roots: Ints,
 ) -> tuple[float, Floats]:
-    """The log-posterior of a position, up to a constant, and its gradient. `predictor` gives the classes' logits."""
+    """The log-posterior of a position, up to a constant, and its gradient. `predictor` gives the distinct logits."""
     values, stretches = unwhiten(position, table, spread, ridges, factor)
-    total, logit_gradient = linked_value_and_gradient(_times(predictor, values).reshape(-1, 5), limits, pairs, roots)
-    gradient = _transposed_times(predictor, logit_gradient.ravel(), len(values))
+    total, logit_gradient = linked_value_and_gradient(_times(predictor, values), logit_of, limits, pairs, roots)
+    gradient = _transposed_times(predictor, logit_gradient, len(values))
     for i in range(len(values)):
         log_sd = table[i, LOG_PRIOR_SD] + table[i, VARIES] * values[spread[i]]
         scale = np.exp(-log_sd)

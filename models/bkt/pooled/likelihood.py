@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from knowtrace.models.bkt.pooled.linear_predictor import LinearPredictor
@@ -15,9 +16,13 @@ from knowtrace.models.runtime.compilation import Floats, Ints
 
 
 class Block(NamedTuple):
-    """Some skills: the coefficients that bear on them, and the matrix from those to their logits."""
+    """Some skills: the coefficients that bear on them, and the matrix from those to their distinct logits.
+
+    `logit_of` is (classes, 5): the row of that matrix for each rate.
+    """
 
     columns: Ints
+    logit_of: Ints
     matrix: sparse.csr_array
     transposed: sparse.csc_array
     limits: Floats
@@ -25,9 +30,9 @@ class Block(NamedTuple):
 
     def evaluate(self, coefficients: Floats) -> tuple[float, Floats]:
         """The log-likelihood and its gradient, in the block's own coefficients."""
-        logits = (self.matrix @ coefficients).reshape(-1, len(RATES))
-        value, logit_gradient = linked_value_and_gradient(logits, self.limits, *self.plan)
-        return value, self.transposed @ logit_gradient.ravel()
+        logits = self.matrix @ coefficients
+        value, logit_gradient = linked_value_and_gradient(logits, self.logit_of, self.limits, *self.plan)
+        return value, self.transposed @ logit_gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,5 +78,19 @@ class PooledLikelihood:
         class_in_block = self.sequences.class_index[attempts] - first_class
         correct = self.sequences.correct[attempts]
         plan, _ = plan_answers(correct, class_in_block, bounds - bounds[0], end_class - first_class)
-        matrix = rows[:, columns]
-        return Block(columns, matrix, matrix.T, self.limits[first_class:end_class], plan)
+        logit_of, matrix = distinct_logits(rows)
+        matrix = matrix[:, columns]
+        return Block(columns, logit_of, matrix, matrix.T, self.limits[first_class:end_class], plan)
+
+
+def distinct_logits(matrix: sparse.csr_array) -> tuple[Ints, sparse.csr_array]:
+    """A predictor's matrix without its repeated rows, after the (classes, 5) positions of the old rows in it.
+
+    Many classes differ only in guess and slip, so this spares most of the work on the other rates.
+    """
+    # Rows are equal if they give the same values for two random sets of coefficients.
+    trials = np.random.default_rng(0).normal(size=(matrix.shape[1], 2))
+    position, distinct = pd.factorize((matrix @ trials).view(complex).ravel())
+    example = np.empty(len(distinct), np.intp)
+    example[position] = np.arange(len(position))
+    return position.astype(np.int32).reshape(-1, len(RATES)), matrix[example]
