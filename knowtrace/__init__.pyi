@@ -1,6 +1,8 @@
 from .analysis.analyse import analyse as analyse
 from .analysis.comparison.estimate import compare as compare
 from .analysis.comparison.result import Comparison as Comparison
+from .analysis.effect.estimate import effect as effect
+from .analysis.effect.result import Effect as Effect
 from .analysis.inspection import inspect as inspect
 from .analysis.load import load as load
 from .analysis.mastery.plots import plot_learning_curves as plot_learning_curves

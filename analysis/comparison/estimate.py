@@ -22,6 +22,7 @@ from knowtrace.datasets.folds import assign_folds
 from knowtrace.datasets.log import Log, require_log
 from knowtrace.inference import storage
 from knowtrace.inference.bkt.result import BKTFit
+from knowtrace.inference.bkt.student_ids import student_terms
 from knowtrace.inference.labelling import INTERVAL, labels
 from knowtrace.inference.parallel.tasks import Folder, working
 from knowtrace.inference.parallel.threads import run_tasks
@@ -96,6 +97,10 @@ def compare(
         if posteriors is None:
             named_posteriors = _fitted_posteriors(log, entries, seed, progress)
     groups = _held_out_tables(log, held_out, each_row=as_in_paper, resamples=resamples, seed=seed, progress=progress)
+    # A student's own effect cannot be reweighted away, so only the folds can judge those models.
+    named_posteriors = {
+        name: fit for name, fit in named_posteriors.items() if not student_terms(fit.model, fit.provenance)
+    }
     if named_posteriors:
         groups["loo"] = leave_one_out(named_posteriors, log, progress)
 

@@ -96,12 +96,13 @@ def _levels(fit: BKTFit, levels: pd.DataFrame, stem: str) -> list[Block]:
     """A report is made to be passed on, so it leaves out the levels that name students."""
     personal_columns = ["student", *fit.provenance.get("data", {}).get("personal_columns", ())]
     any_personal = "|".join(map(re.escape, personal_columns))
-    # A level reads `guess[item=7, student=Ann]`, or with a pair `learn[student pair=...]`.
-    names_student = levels.index.get_level_values("parameter").str.contains(rf"(?:\[|, )(?:{any_personal})(?: pair)?=")
+    # A level reads `guess[item=7, student=Ann]`, with a pair `learn[student pair=...]`, or `slip[student #3]`.
+    pattern = rf"(?:\[|, )(?:{any_personal})(?: pair)?(?:=| #)"
+    names_student = levels.index.get_level_values("parameter").str.contains(pattern)
     blocks: list[Block] = []
     if names_student.any():
         blocks.append(f"{counted(names_student.sum(), 'level')} of single students are left out. The fit has them.")
     if not names_student.all():
-        caption = "Levels and slopes. Slopes and difficulties are on the logit scale."
+        caption = "Levels and slopes. Slopes, difficulties and levels of no single skill are on the logit scale."
         blocks.append(estimates_table(f"{stem}-levels", caption, levels[~names_student]))
     return blocks

@@ -67,6 +67,15 @@ def whiskers(
     )
 
 
+def against_overall(axes: Axes, rows: Any, overall: Any, is_named: bool) -> None:
+    """A forest of differences from the top down, beside zero and the `overall` one. Unnamed rows are drawn finer."""
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.axvline(overall["mean"], color=ORANGE, linewidth=1)
+    if not np.isnan(overall["lower"]):
+        axes.axvspan(overall["lower"], overall["upper"], color=ORANGE, alpha=0.15, linewidth=0)
+    whiskers(axes, np.arange(len(rows)), rows, BLUE, upright=False, weight=1 if is_named else 0.3)
+
+
 def name_rows(all_axes: Sequence[Axes], names: Iterable[str] | None, count: int) -> None:
     """Lay out so many rows from the top, with any names at the left. A tall figure has its scale at both ends."""
     is_tall = count > 20

@@ -18,15 +18,13 @@ from knowtrace.inference.parallel.threads import run_tasks
 from knowtrace.inference.settings import Request
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
+from knowtrace.models.bkt.pooled.linear_predictor import draw_batches
 from knowtrace.models.bkt.pooled.terms import PooledTerms
 from knowtrace.models.bkt.sequences import Sequences
 from knowtrace.models.hmm.likelihood import GUESS, SLIP, expected_events
 from knowtrace.models.runtime.compilation import Floats, Ints
 
 QUANTITIES = (*SHIFTED, "correct")
-
-#: The most (draw, class) cells that are worked on at once.
-_CELLS = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +58,7 @@ class Adjustment:
         """
         situations = self._situations
         covariates = answer_covariates(situations.assign(condition=condition, back=back, run=run), detailed=True)
-        classes = self.terms.classes_like(situations["class"].to_numpy(), condition, covariates)
+        classes = self.terms.classes_like(situations["class"].to_numpy(), covariates, condition)
         shares = situations["attempts"] / situations.groupby("skill")["attempts"].transform("sum")
         average = sparse.csr_array((shares, (np.arange(len(situations)), situations["skill"])))
 
@@ -98,7 +96,7 @@ class Adjustment:
     @cached_property
     def _batches(self) -> list[Floats]:
         draws = self.draws.coefficients.reshape(-1, self.terms.predictor.size)
-        return np.array_split(draws, min(len(draws), 1 + len(draws) * self.terms.design.n_classes // _CELLS))
+        return [draws[batch] for batch in draw_batches(len(draws), self.terms.design.n_classes)]
 
     @cached_property
     def _known(self) -> list[Floats]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from knowtrace.analysis.comparison.leave_one_out import MAX_PARETO_K
@@ -12,20 +13,40 @@ from knowtrace.analysis.report.findings import is_clear
 from knowtrace.analysis.result import Result
 from knowtrace.analysis.shifts.adjusted_model import SHIFTED
 from knowtrace.analysis.shifts.history import MOST_TEMPLATES
+from knowtrace.analysis.shifts.model_free import FEWEST_STUDENTS
 from knowtrace.analysis.shifts.result import Shifts
 from knowtrace.inference.result import Fit
 
 _NOUNS = {"guess": "guessing", "slip": "slipping", "correct": "the chance of a right answer"}
+#: Words for the adjusted model's covariates.
+_CONTROLS = {
+    "template": "template difficulty",
+    "ability": "ability",
+    "last answer": "the last answer",
+    "break": "breaks",
+    "further step": "further steps of one problem",
+}
+#: The rows of the assignment that could show a tutor's choices, with words for what each compares.
+_COMPARISONS = {
+    ("all", "all"): "than by chance",
+    ("last answer", "difference"): "after a wrong answer than after a right one",
+    ("ability", "difference"): "for the strongest third of students than for the weakest",
+    ("gap", "difference"): "after a break than without one",
+}
+#: A smaller excess of repeats is taken for none, however sure.
+_NEGLIGIBLE = 0.02
 
 
 def shift_findings(shifts: Shifts) -> Iterator[str]:
     for fit in shifts.convergence.query("sound == 0").index:
         yield f"The {fit} fit failed its convergence checks, so do not rely on what follows from it."
     yield _headline(shifts)
+    yield from _model_free(shifts)
+    yield from _assignment(shifts)
     yield from _by_skill(shifts)
     estimates = shifts.estimates
     unadjusted = next(name for name in estimates.index.unique("estimate") if name.startswith("unadjusted"))
-    yield f"The paper's analysis, which makes neither adjustment, gives {_guess_and_slip(estimates.loc[unadjusted])}."
+    yield f"The paper's analysis, which has none of those controls, gives {_guess_and_slip(estimates.loc[unadjusted])}."
     if "placebo, adjusted" in estimates.index:
         yield _placebo(estimates.loc["placebo, adjusted"], shifts.is_point)
     yield from _other_priors(shifts)
@@ -48,33 +69,102 @@ def why_no_shifts(results: Sequence[Fit | Result], data: Mapping[str, Any] | Non
 
 
 def _headline(shifts: Shifts) -> str:
+    """Causal words are kept for a log whose templates look random, and whose two estimates agree."""
     adjusted = shifts.adjusted.to_dict("index")
-    sentences = [_effect(quantity, adjusted[quantity], shifts.is_point) for quantity in _NOUNS]
+    is_causal = "model-free" in shifts.estimates.index and not _departures(shifts) and not _disagree(shifts)
+    sentences = [_effect(quantity, adjusted[quantity], shifts.is_point, is_causal) for quantity in _NOUNS]
     skills = counted(shifts.posterior.sizes["skill"], "skill")
-    sentences.append(f"These are means over {skills}, with first attempts apart and template difficulty controlled.")
+    sentences.append(f"These are means over {skills}, controlled for {controls_in_words(shifts)}.")
     if shifts.is_point:
         sentences.append("They are point estimates, which cannot tell an effect from noise: fit by NUTS for that.")
     return " ".join(sentences)
 
 
-def _effect(quantity: str, row: Mapping[Any, Any], is_point: bool) -> str:
+def controls_in_words(shifts: Shifts) -> str:
+    controls = [words for name, words in _CONTROLS.items() if name in shifts.provenance["controls"]]
+    return _joined(["first attempts", *controls])
+
+
+def _joined(phrases: Sequence[str]) -> str:
+    *others, last = phrases
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _effect(quantity: str, row: Mapping[Any, Any], is_point: bool, is_causal: bool) -> str:
     subject = "A repeated template" if quantity == "guess" else "It"
     noun = _NOUNS[quantity]
     if is_point:
-        return f"{subject} changes {noun} by an estimated {signed(row['mean'])}."
+        return f"{subject} goes with a change of {signed(row['mean'])} in {noun}."
     if not is_clear(row):
         return f"There is no evidence that {subject.lower()} changes {noun}: the shift is {interval(row)}."
-    verb = "raises" if row["mean"] > 0 else "lowers"
     least, most = sorted([abs(row["lower"]), abs(row["upper"])])
-    return f"{subject} {verb} {noun} by {plain(abs(row['mean']))} (95% interval {plain(least)} to {plain(most)})."
+    size = f"{plain(abs(row['mean']))} (95% interval {plain(least)} to {plain(most)})"
+    if is_causal:
+        return f"{subject} {'raises' if row['mean'] > 0 else 'lowers'} {noun} by {size}."
+    return f"{subject} goes with a {'rise' if row['mean'] > 0 else 'fall'} in {noun} of {size}."
+
+
+def _two_estimates(shifts: Shifts) -> tuple[Any, Any]:
+    """The model-free change in P(correct), and the adjusted one with the same weights."""
+    changes = rows_of(shifts.estimates, quantity="correct")
+    return changes.loc["model-free"], changes.loc["adjusted, by attempt"]
+
+
+def _disagree(shifts: Shifts) -> bool:
+    """Whether the two differ by more than their intervals allow. They share their data, so that is generous."""
+    model_free, adjusted = _two_estimates(shifts)
+    half_widths = np.nan_to_num([(row["upper"] - row["lower"]) / 2 for row in (model_free, adjusted)])
+    return bool(abs(model_free["mean"] - adjusted["mean"]) > np.hypot(*half_widths))
+
+
+def _model_free(shifts: Shifts) -> Iterator[str]:
+    if "model-free" in shifts.estimates.index:
+        model_free, adjusted = _two_estimates(shifts)
+        verdict = "The two disagree, so trust neither's exact size." if _disagree(shifts) else "The two agree."
+        yield (
+            f"With no model of knowledge, the change in the chance of a right answer is {interval(model_free)}. "
+            f"Weighting the skills as that estimate does, the model's is {interval(adjusted)}. {verdict}"
+        )
+    elif len(shifts.assignment):
+        yield f"With under {FEWEST_STUDENTS} students, there is no model-free estimate to check that against."
+
+
+def _departures(shifts: Shifts) -> list[str]:
+    """Words for each way in which repeats were clearly not assigned at random."""
+    rows = shifts.assignment.to_dict("index")
+    departures = []
+    for name, comparison in _COMPARISONS.items():
+        if name in rows and is_clear(rows[name]) and abs(excess := rows[name]["excess"]) >= _NEGLIGIBLE:
+            departures.append(f"{plain(abs(excess))} {'more' if excess > 0 else 'less'} likely {comparison}")
+    return departures
+
+
+def _assignment(shifts: Shifts) -> Iterator[str]:
+    if shifts.assignment.empty:
+        return
+    if departures := _departures(shifts):
+        yield (
+            f"Templates did not come at random: a repeat was {_joined(departures)}. "
+            "The shift is an effect of repeating only if the tutor went by nothing that the controls miss."
+        )
+    else:
+        yield "Templates look randomly assigned: they repeat about as often as by chance, whatever came before."
+    if not shifts.provenance["has_times"]:
+        yield (
+            "The log has no times, so breaks cannot be seen. If templates change at breaks, over which students "
+            "forget, that would pass for a shift."
+        )
 
 
 def _by_skill(shifts: Shifts) -> Iterator[str]:
     if shifts.posterior.sizes["skill"] > 1 and not shifts.is_point:
         changes = rows_of(shifts.skills, quantity="correct")
-        helped = (changes["lower"] > 0).sum()
-        harmed = (changes["upper"] < 0).sum()
-        yield f"A repeat clearly helps in {helped or 'none'} of those skills, and clearly harms in {harmed or 'none'}."
+        better = (changes["lower"] > 0).sum()
+        worse = (changes["upper"] < 0).sum()
+        yield (
+            f"After a repeat, answers are clearly better in {better or 'none'} of the skills, and clearly worse in "
+            f"{worse or 'none'}."
+        )
     if doubtful := shifts.doubtful:
         yield f"The chains mixed poorly for {counted(len(doubtful), 'skill')}, which the checks below name."
 
@@ -121,10 +211,10 @@ def _replicates(shifts: Shifts) -> Iterator[str]:
 def _history(shifts: Shifts) -> Iterator[str]:
     if len(shifts.decay):
         changes = _changes(shifts.decay, {1: "one attempt back", 2: "two back", 3: "three back"})
-        yield f"Having met the template before changes the chance of a right answer by {changes}."
+        yield f"Where the template came before, the chance of a right answer differs by {changes}."
     if len(shifts.switching):
         runs = {1: "after one attempt at a template", 2: "after two in a row", 3: "after three or more"}
-        yield f"A switch, against staying, changes it by {_changes(shifts.switching, runs)}."
+        yield f"At a switch, against staying, it differs by {_changes(shifts.switching, runs)}."
 
 
 def _changes(table: pd.DataFrame, words: Mapping[Any, str]) -> str:

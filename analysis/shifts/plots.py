@@ -8,7 +8,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from knowtrace.analysis.report.style import BLUE, COLOURS, GREY, ORANGE, STYLES, legend, name_rows, panels, whiskers
+from knowtrace.analysis.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    ORANGE,
+    STYLES,
+    against_overall,
+    legend,
+    name_rows,
+    panels,
+    whiskers,
+)
 
 _TITLES = {"guess": "guess", "slip": "slip", "correct": "P(correct)"}
 #: How far each quantity is drawn from its count of attempts.
@@ -26,13 +37,7 @@ def shift_forest(skills: pd.DataFrame, overall: Any, named: bool) -> Figure:
     height = 1.2 + 0.22 * len(order) if named else 6
     figure, all_axes = panels(len(_TITLES), height)
     for axes, (quantity, title) in zip(all_axes, _TITLES.items(), strict=True):
-        over_skills = overall.loc[quantity]
-        axes.axvline(0, color=GREY, linewidth=0.8)
-        axes.axvline(over_skills["mean"], color=ORANGE, linewidth=1)
-        if pd.notna(over_skills["lower"]):
-            axes.axvspan(over_skills["lower"], over_skills["upper"], color=ORANGE, alpha=0.15, linewidth=0)
-        rows = skills.xs(quantity, level="quantity").loc[order]
-        whiskers(axes, np.arange(len(order)), rows, BLUE, upright=False, weight=1 if named else 0.3)
+        against_overall(axes, skills.xs(quantity, level="quantity").loc[order], overall.loc[quantity], named)
         axes.set(title=title, xlabel="same minus different")
     name_rows(all_axes, order if named else None, len(order))
     return figure
@@ -42,13 +47,13 @@ def estimates(table: pd.DataFrame) -> Figure:
     """A row per way to estimate the shift. The first is the adjusted one, and has a colour of its own."""
     names = table.index.unique("estimate")
     positions = np.arange(len(names))
-    figure, all_axes = panels(2, 1.2 + 0.3 * len(names))
-    for axes, quantity in zip(all_axes, ("guess", "slip"), strict=True):
+    figure, all_axes = panels(len(_TITLES), 1.2 + 0.3 * len(names))
+    for axes, (quantity, title) in zip(all_axes, _TITLES.items(), strict=True):
         rows = table.xs(quantity, level="quantity").reindex(names)
         axes.axvline(0, color=GREY, linewidth=0.8)
         whiskers(axes, positions[:1], rows[:1], ORANGE, upright=False)
         whiskers(axes, positions[1:], rows[1:], BLUE, upright=False)
-        axes.set(title=quantity, xlabel="same minus different")
+        axes.set(title=title, xlabel="same minus different")
     name_rows(all_axes, names, len(names))
     return figure
 

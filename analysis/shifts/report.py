@@ -22,6 +22,8 @@ from knowtrace.analysis.report.blocks import (
 )
 from knowtrace.analysis.report.style import MOST_ROWS
 from knowtrace.analysis.shifts import plots
+from knowtrace.analysis.shifts.findings import controls_in_words
+from knowtrace.analysis.shifts.history import BREAK
 from knowtrace.analysis.shifts.result import Shifts
 
 _HEADINGS = {"correct": "P(correct)"}
@@ -31,7 +33,8 @@ def shift_sections(shifts: Shifts) -> list[Section]:
     checks = [*_every_route(shifts), *_priors(shifts), *_replicates(shifts), *_convergence(shifts)]
     return [
         Section("Does a repeated template shift guess and slip?", _headline(shifts), place=10),
-        Section("How long does it last, and what does a switch cost?", _history(shifts), place=11),
+        Section("How were repeats assigned?", _assignment(shifts), place=11),
+        Section("How long does a shift last, and what does a switch cost?", _history(shifts), place=12),
         # This continues a comparison's section of the same title, whose place is 20.
         Section(PAPERS_ANALYSES, _as_in_the_paper(shifts), place=21, shared=True),
         Section("Checks on the shift", checks, place=60),
@@ -43,9 +46,9 @@ def _headline(shifts: Shifts) -> list[Block]:
     by_skill = shifts.skills
     introduction = (
         "A shift is the rate after the same template, minus the rate after a different one. Guess is the chance of "
-        "a right answer without the skill, and slip that of a wrong one with it. The adjusted model gives first "
-        "attempts and each template their own rates, so that neither can pass for an effect of repetition, and it "
-        "lets small skills borrow from the others. The shifts are causal only if templates were assigned at random."
+        "a right answer without the skill, and slip that of a wrong one with it. The adjusted model controls "
+        f"for {controls_in_words(shifts)}, so that those cannot pass for an effect of repetition. It lets small "
+        "skills borrow from the others."
     )
     columns = {"spread": ("sd between skills", plain)}
     if not shifts.is_point:
@@ -68,6 +71,20 @@ def _headline(shifts: Shifts) -> list[Block]:
         reason = "in which no template repeats or none changes, as with one template"
         blocks.append(Names(f"Left out are {counted(len(left_out), 'skill')} {reason}:", left_out))
     return blocks
+
+
+def _assignment(shifts: Shifts) -> list[Block]:
+    table = shifts.assignment
+    if table.empty:
+        return []
+    columns = {"attempts": ("attempts", whole), "repeated": ("repeated", plain), "chance": ("by chance", plain)}
+    shown = formatted(table, columns).assign(excess=intervals(table, centre="excess"))
+    return [
+        "Chance is a draw from the skill's templates, at their frequencies in this log. Ability is the student's score "
+        f"in other skills, and a break is a gap of over {BREAK // 60} minutes. A difference is the last group's excess "
+        "minus the first's. The 95% intervals take the student as the unit.",
+        Table("assignment", "The share of later attempts that repeat the last template.", table, shown),
+    ]
 
 
 def _history(shifts: Shifts) -> list[Block]:
@@ -136,6 +153,8 @@ def _as_in_the_paper(shifts: Shifts) -> list[Block]:
 def _every_route(shifts: Shifts) -> list[Block]:
     return [
         Heading("Adjustment, methods and placebo"),
+        "The model-free row compares answers after a repeat with those after a change, given all else that boosted "
+        "trees can learn from the log. It weights skills mostly by their attempts, as does the row above it. "
         "The unadjusted rows are the paper's model by each method. A placebo shuffles the order of each student's "
         "templates within a skill, so what it finds does not need the real order.",
         Picture("estimates", "The mean shift, by every route.", plots.estimates(shifts.estimates)),

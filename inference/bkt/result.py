@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from os import PathLike
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from knowtrace.datasets.errors import DataError, require_count
-from knowtrace.datasets.fingerprints import require_same_log
+from knowtrace.datasets.fingerprints import differences, require_same_log
 from knowtrace.datasets.log import Log, require_log
 from knowtrace.inference.bkt import arviz_groups, mastery_support, methods, tracing
+from knowtrace.inference.bkt import student_ids as ids
 from knowtrace.inference.bkt.draws import label_draws, plain_draws
 from knowtrace.inference.bkt.rate_table import effect_rows, rate_table
 from knowtrace.inference.flags import MEANINGLESS, with_flag
@@ -67,6 +69,11 @@ class BKTFit(Fit, family=BKT):
         """Why each skill has no mastery, or "" where it has. The last entry is for a skill that the fit never saw."""
         return tuple(mastery_support.reasons_to_withhold(self.rate_table(mastery_support.DRAWS), self.groups))
 
+    def flagged(self) -> dict[str, list[str]]:
+        """A shared level is of no skill, so its flags are only in the summary."""
+        by_flag = {flag: list(filter(None, skills)) for flag, skills in super().flagged().items()}
+        return {flag: skills for flag, skills in by_flag.items() if skills}
+
     def means(self) -> pd.DataFrame:
         """Columns skill, parameter and mean, as `from_parameters` and `simulate` take them. Levels are left out."""
         return parameter_table(self.model, self.skills, plain_draws(self.model, self.posterior).mean(axis=1))
@@ -75,7 +82,8 @@ class BKTFit(Fit, family=BKT):
         """A row per skill and parameter: mean, sd, the central 95% interval, ess_bulk, r_hat and flag.
 
         Where a parameter varies, rows such as `guess[item=7]` follow each skill's own, unless `levels` is false.
-        Slopes and difficulties are on the logit scale.
+        Shared levels, such as `learn[student=7]`, come last with a blank skill. They, slopes and difficulties are on
+        the logit scale.
         """
         checks = {name: self.diagnostics[name].to_numpy().ravel() for name in _CHECKS if name in self.diagnostics}
         lacks_mastery = np.isin(self.skills, list(self.withheld)).repeat(len(self.model.parameters))
@@ -85,9 +93,8 @@ class BKTFit(Fit, family=BKT):
         if levels:
             parts += effect_rows(self.model, self.groups)
         table = pd.concat(summary_rows(rows, values) for rows, values in parts)
-        return table.iloc[
-            np.argsort(pd.Index(self.skills).get_indexer(pd.Index(table["skill"])), kind="stable")
-        ].reset_index(drop=True)
+        place = pd.Index([*self.skills, ""]).get_indexer(pd.Index(table["skill"]))
+        return table.iloc[np.argsort(place, kind="stable")].reset_index(drop=True)
 
     def averages(self) -> pd.DataFrame:
         """Each parameter's mean and sd over skills, leaving out those flagged uninformed or unidentified."""
@@ -189,6 +196,14 @@ class BKTFit(Fit, family=BKT):
 
         return Tracker(self, draws)
 
+    def save(self, path: str | PathLike[str], *, student_ids: bool = False) -> None:
+        """As for any Fit. Students' shared effects are saved under numbers, unless `student_ids` asks for their ids."""
+        Fit.save(self if student_ids else self.without_student_ids(), path)
+
+    def without_student_ids(self) -> "BKTFit":
+        """A copy that knows its students only in the log that it was fitted to. In any other, all of them are new."""
+        return replace(self, groups=ids.numbered(self.groups, ids.student_terms(self.model, self.provenance)))
+
     def check(self) -> None:
         draws = plain_draws(self.model, self.posterior)
         if not ((draws >= 0) & (draws <= 1)).all() or self.diagnostics["flag"].shape != draws.shape[::2]:
@@ -240,7 +255,16 @@ class BKTFit(Fit, family=BKT):
 
     def _applied(self, log: Log, draws: int, allow_unseen: bool) -> Applied:
         self.check_log(log, allow_unseen)
-        return self.rate_table(draws).apply(log)
+        return self._knowing_students_of(log).rate_table(draws).apply(log)
+
+    def _knowing_students_of(self, log: Log) -> "BKTFit":
+        """The fitted log has the ids that a file left out."""
+        terms = ids.student_terms(self.model, self.provenance)
+        if not ids.is_numbered(self.groups, terms):
+            return self
+        if differences(self.provenance["data"], log.record(), self.model.depends_on):
+            return self
+        return replace(self, groups=ids.named(self.groups, terms, Design.of(self.model, log)))
 
 
 def spaced(length: int, most: int) -> list[int]:

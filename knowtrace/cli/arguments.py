@@ -13,6 +13,7 @@ from knowtrace.cli.shared_options import (
     add_data,
     add_model_options,
     add_reading_options,
+    add_results_options,
     add_run_options,
     add_sampler_settings,
     add_table_output,
@@ -26,6 +27,7 @@ def make_parser() -> ArgumentParser:
         ("predict", "apply a saved fit to a log", _declare_predict),
         ("compare", "cross-validate models over students", _declare_compare),
         ("shifts", "estimate how far a repeated template moves guess and slip", _declare_shifts),
+        ("effect", "estimate how far a rate differs between the arms of an experiment", _declare_effect),
         ("audit", "check whether models' predictions move as they should, on held-out students", _declare_audit),
         ("report", "rebuild the report from saved results, or make one from a log", _declare_report),
         ("download", "fetch one of the papers' data sets, and show its terms", _declare_download),
@@ -52,7 +54,11 @@ def _declare_fit(parser: ArgumentParser) -> None:
     )
     add = parser.add_argument_group("extra groups in the BKT family's fit files").add_argument
     add("--log-likelihood", action="store_true", help="the log-likelihood by student, for az.loo")
-    add("--student-ids", action="store_true", help="the same, labelled with the students' ids")
+    add(
+        "--student-ids",
+        action="store_true",
+        help="the same; and label it, and students' shared effects, with their ids",
+    )
     add("--predictive", action="store_true", help="prior and posterior predictive draws")
 
 
@@ -99,6 +105,18 @@ def _declare_shifts(parser: ArgumentParser) -> None:
     add("--forgetting", action="store_true", help="also fit the chance of losing a skill")
     add("--no-checks", dest="checks", action="store_false", help="skip the placebo, the other checks and the decay")
     add_sampler_settings(OptionGroup(parser, "settings", "the method's settings"))
+
+
+def _declare_effect(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="+", type=option_values.path, metavar="DATA", help="the log, in one file or several")
+    add("--by", required=True, metavar="COLUMN", help="the column of arms")
+    add("--on", default="learn", metavar="RATE", help="initial, learn (the default), forget, guess or slip")
+    add("--control", metavar="ARM", help="the arm to compare the others with (default: the first in sorted order)")
+    add("--forgetting", action="store_true", help="let students forget, as --on forget does too")
+    add("--draws", type=int, default=SUPPRESS, help="the number of resamples of the students (default: 2000)")
+    add_results_options(parser)
+    add_reading_options(parser)
 
 
 def _declare_audit(parser: ArgumentParser) -> None:
@@ -177,3 +195,19 @@ def _declare_simulate(parser: ArgumentParser) -> None:
     design.value("--templates", type=int, help="templates in each skill; 0 for none (default: 3)")
     design.value("--stop-after", type=int, help="stop after so many right in a row; 0 for never (default: 3)")
     design.value("--max-attempts", type=int, help="stop after so many attempts in any case (default: 20)")
+    design.value("--ability", type=float, metavar="SD", help="the sd of students' abilities, in logits (default: 0)")
+    design.repeated(
+        "--effect",
+        dest="arms",
+        type=option_values.named_numbers("learn=0.1"),
+        metavar="RATE=CHANGE",
+        help="deal the students into two arms, and change this rate in the treated one; repeat for several",
+    )
+    design.value("--breaks", type=float, metavar="P", help="the chance of a day's break after an attempt (default: 0)")
+    design.value("--break-forget", type=float, metavar="P", help="the chance of forgetting over one (default: 0.3)")
+    design.repeated(
+        "--assignment",
+        type=option_values.named_numbers("error=1"),
+        metavar="CAUSE=LOG_ODDS",
+        help="make a repeated template likelier with error, ability or break; repeat for several",
+    )

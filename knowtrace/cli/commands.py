@@ -65,7 +65,9 @@ def fit(
                 fitted = fitted.with_log_likelihood(log, student_ids=student_ids, progress=not quiet)
             if isinstance(fitted, kt.BKTFit) and predictive:
                 fitted = fitted.with_predictive(log, seed=seed, progress=not quiet)
-            fitted.save(outputs.draft(out / f"{model.name}.nc"))
+            if isinstance(fitted, kt.BKTFit) and not student_ids:
+                fitted = fitted.without_student_ids()
+            fitted.save_with(outputs.draft(out / f"{model.name}.nc"), {})
             write_table(fitted.summary(), outputs.draft(out / f"{model.name}.csv"))
             say(printing.describe_fit(fitted))
             fits.append(fitted)
@@ -167,6 +169,33 @@ def shifts(
         result = kt.shifts(log, progress=not quiet, **options, **settings)
         result.save(outputs.draft(out / "shifts.nc"))
         write_table(result.skills.reset_index(), outputs.draft(out / "shifts.csv"))
+    say(f"\n{result}")
+    say(printing.describe_written(files, out))
+
+
+def effect(
+    *,
+    data: Sequence[Path],
+    reading: Mapping[str, Any],
+    only_skill: list[str] | None,
+    out: Path,
+    by: str,
+    quiet: bool,
+    **options: Any,
+) -> None:
+    from knowtrace.analysis.report.write import draft_report
+
+    say = printing.printer(quiet)
+    log = read_data(data, reading, only_skill, [by])
+    files = ["effect.nc", "effect.csv", "effect.html"]
+    protect(data, [out / file for file in files])
+    printing.introduce(log, say)
+
+    with results_in(out, log.record(), data, {}, say) as outputs:
+        result = kt.effect(log, by, progress=not quiet, **options)
+        result.save(outputs.draft(out / "effect.nc"))
+        write_table(result.skills.reset_index(), outputs.draft(out / "effect.csv"))
+        draft_report(result, out / "effect.html", outputs)
     say(f"\n{result}")
     say(printing.describe_written(files, out))
 
@@ -323,6 +352,10 @@ def simulate(
     protect([like], [out, truth])
     if design.get("stop_after") == 0:
         design["stop_after"] = None
+    if "arms" in design:
+        design["arms"] = {"control": {}, "treated": {rate: change for rate, (change,) in design["arms"]}}
+    if "assignment" in design:
+        design["assignment"] = {cause: log_odds for cause, (log_odds,) in design["assignment"]}
     if like is None:
         parameters = kt.typical_parameters(skills, {name: value for name, (value,) in fixed}, seed)
         log = kt.simulate(parameters, seed=seed, **design)
@@ -332,7 +365,7 @@ def simulate(
         log = kt.simulate(parameters, skills=skills, seed=seed, **design)
 
     with staged() as outputs:
-        write_table(log.frame.filter(["student", "skill", "template", "correct"]), outputs.draft(out))
+        write_table(log.frame.filter(["student", "skill", "template", "correct", "clock", "arm"]), outputs.draft(out))
         if truth is not None:
             write_table(parameters, outputs.draft(truth))
     say = printing.printer(quiet=False, tables=[out, truth])
@@ -359,6 +392,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "predict": predict,
     "compare": compare,
     "shifts": shifts,
+    "effect": effect,
     "audit": audit,
     "report": report,
     "download": download,

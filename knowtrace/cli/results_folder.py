@@ -20,7 +20,9 @@ _CHECKPOINTS = ".knowtrace-checkpoints"
 #: Displaced files are kept in numbered folders within this one.
 _EARLIER = "earlier"
 #: How the tables begin that are written beside a result.
-_OUR_TABLE = re.compile(rb"(\xef\xbb\xbf)?((skill|item),(parameter|quantity),mean,|model,(auc|update_failure_ratio),)")
+_OUR_TABLE = re.compile(
+    rb"(\xef\xbb\xbf)?((skill|item),(parameter|quantity),mean,|arm,skill,mean,|model,(auc|update_failure_ratio),)"
+)
 
 
 @contextmanager

@@ -34,8 +34,8 @@ def add_table_output(parser: ArgumentParser, usual_name: str) -> None:
     )
 
 
-def add_run_options(parser: ArgumentParser) -> None:
-    """For a command that fits models: where it works, and the folder that it writes to."""
+def add_results_options(parser: ArgumentParser) -> None:
+    """For a command that writes a folder of results."""
     add = parser.add_argument
     add(
         "--out",
@@ -44,12 +44,16 @@ def add_run_options(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="where to write (default: results)",
     )
-    add(
-        "--backend", help="for nuts: fused (the default), or pymc or numpyro to sample the model as that library has it"
-    )
     add("--seed", type=int, default=0, help="the same seed gives the same fit (default: 0)")
     add("--quiet", action="store_true", help="show no progress and no summary")
 
+
+def add_run_options(parser: ArgumentParser) -> None:
+    """Those, and for a command that may take long, how and where it works."""
+    add_results_options(parser)
+    parser.add_argument(
+        "--backend", help="for nuts: fused (the default), or pymc or numpyro to sample the model as that library has it"
+    )
     venue = OptionGroup(parser, "venue", "long runs")
     venue.value(
         "--scheduler", dest="client", metavar="ADDRESS", help="fit on this Dask cluster (default: this machine's cores)"

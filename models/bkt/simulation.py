@@ -1,4 +1,4 @@
-"""Simulated skill-builders: problems come from random templates until enough are right in a row."""
+"""Simulated skill-builders: problems come from templates, by default at random, until enough are right in a row."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,11 +8,11 @@ import pandas as pd
 
 from knowtrace.datasets import limits
 from knowtrace.datasets.errors import DataError, require_count, require_known
-from knowtrace.datasets.log import Log
+from knowtrace.datasets.log import CLOCK, Log
 from knowtrace.datasets.reading.read_log import read_log
 from knowtrace.models.bkt.model import BKT, BKTST
 from knowtrace.models.bkt.parameter_tables import names_in, options_in, parameter_table, read_parameters
-from knowtrace.models.hmm.likelihood import RATES
+from knowtrace.models.bkt.scenario import Scenario
 from knowtrace.models.hmm.random_answers import practise
 from knowtrace.models.runtime.compilation import Bools, Floats, Ints
 
@@ -28,6 +28,8 @@ PAPER_MEANS = {
 _MOST_SKILLS = 100_000
 _MOST_TEMPLATES = 1000
 _NO_TEMPLATE = -1
+_ANSWER_SECONDS = 60
+_BREAK_SECONDS = 86_400
 
 
 def typical_parameters(
@@ -71,6 +73,11 @@ def simulate(
     templates: int = 3,
     stop_after: int | None = 3,
     max_attempts: int = 20,
+    ability: float = 0.0,
+    arms: Mapping[str, Mapping[str, float]] | None = None,
+    breaks: float = 0.0,
+    break_forget: float = 0.3,
+    assignment: Mapping[str, float] | None = None,
     seed: int = 0,
 ) -> Log:
     """Simulate every student working through every skill.
@@ -82,6 +89,13 @@ def simulate(
         templates: The number of equally likely templates in each skill; 0 leaves templates out.
         stop_after: A student stops after so many right answers in a row. None turns the rule off.
         max_attempts: A student stops after so many attempts in any case.
+        ability: The sd of students' abilities. One is added to the logits of initial, learn, guess and 1 - slip.
+        arms: For each arm, what it adds to some rates, as in `{"control": {}, "hints": {"learn": 0.1}}`. Students are
+            dealt out at random, and the log has their `arm`.
+        breaks: The chance of a break of about a day after an attempt, in place of a minute. The log then has a `clock`.
+        break_forget: The chance of forgetting a known skill over a break.
+        assignment: What is added to the log-odds of a repeat after an `"error"`, after a `"break"`, and for each unit
+            of `"ability"`.
 
     >>> simulate({"guess[same]": 0.4}, students=5, skills=2, stop_after=None, max_attempts=4).counts["rows"]
     40
@@ -102,74 +116,103 @@ def simulate(
 
     fewest_attempts = min(max_attempts, stop_after or max_attempts)
     limits.require_rows(students * len(skill_names) * fewest_attempts, "That simulation")
-    rng = np.random.default_rng(seed)
-    attempts = _work_through(model, values, students, templates, stop_after, max_attempts, rng)
-    return _as_log(attempts, students, skill_names, templates)
+    scenario = Scenario(ability, arms or {}, breaks, break_forget, assignment or {})
+    if scenario.assignment and templates < 2:
+        raise DataError("assignment chooses between templates, so it needs at least 2 of them.")
+    practice = _Practice(model, model.rates(values), scenario, students, templates, seed)
+    return practice.as_log(practice.work_through(stop_after, max_attempts), skill_names)
 
 
 class _Attempts(NamedTuple):
     """An entry for each attempt, by student, then skill, then time. Templates are numbered within their skill."""
 
-    student: Ints
-    skill: Ints
+    sequence: Ints
     template: Ints
     correct: Ints
+    after_break: Ints
 
 
-def _work_through(
-    model: BKT,
-    values: Floats,
-    n_students: int,
-    n_templates: int,
-    stop_after: int | None,
-    max_attempts: int,
-    rng: np.random.Generator,
-) -> _Attempts:
-    """Draw a sequence for every student and skill. `values` is (skills, parameters)."""
-    student, skill = np.indices((n_students, len(values))).reshape(2, -1)
-    latest_template = np.full(len(skill), _NO_TEMPLATE)
-    n_conditions = len(model.conditions)
+class _Practice:
+    """A sequence for every student and skill, and the latest attempt in each. `rates` is (skills, conditions, 5)."""
 
-    def choose(going: Ints, attempt: int) -> Ints:
-        """Draw the next templates, and give each attempt's row in `rates`."""
-        previous = latest_template[going]
-        if n_templates:
-            latest_template[going] = rng.integers(n_templates, size=len(going))
+    def __init__(
+        self, model: BKT, rates: Floats, scenario: Scenario, n_students: int, n_templates: int, seed: int
+    ) -> None:
+        self.model = model
+        self.rates = rates
+        self.scenario = scenario
+        self.n_templates = n_templates
+        self.rng = np.random.default_rng(seed)
+        # What is planted has a stream of its own, so that it leaves the other draws as they were.
+        self.planting = np.random.default_rng([seed, 2])
+        self.student, self.skill = np.indices((n_students, len(rates))).reshape(2, -1)
+        self.ability = self.planting.normal(0, scenario.ability, n_students)[self.student]
+        self.arm = self.planting.permutation(n_students)[self.student] % max(len(scenario.arms), 1)
+        self.template = np.full(len(self.skill), _NO_TEMPLATE)
+        self.was_wrong = np.zeros(len(self.skill), dtype=bool)
+        self.takes_break = np.zeros(len(self.skill), dtype=bool)
+
+    def work_through(self, stop_after: int | None, max_attempts: int) -> _Attempts:
+        def stops(going: Ints, attempt: int, streak: Ints) -> Bools:
+            out_of_attempts = attempt + 1 >= max_attempts
+            return (streak >= (stop_after or np.inf)) | out_of_attempts
+
+        rounds = []
+        after_break = self.takes_break.copy()
+        for going, answers in practise(len(self.skill), self._next_rates, stops, self.rng):
+            rounds.append((going, self.template[going], answers, after_break[going]))
+            self.was_wrong[going] = ~answers
+            after_break[going] = self.takes_break[going]
+        columns = np.concatenate(rounds, axis=1)
+        return _Attempts(*columns[:, np.argsort(columns[0], kind="stable")])
+
+    def _next_rates(self, going: Ints, attempt: int) -> Floats:
+        """Draw the next templates, and the breaks that will follow them, and give those attempts' rates."""
+        previous = self.template[going]
+        if self.scenario.assignment and attempt > 0:
+            self.template[going] = self._assigned(going)
+        elif self.n_templates:
+            self.template[going] = self.rng.integers(self.n_templates, size=len(going))
+        if self.scenario.breaks:
+            self.takes_break[going] = self.planting.random(len(going)) < self.scenario.breaks
         # A model's conditions begin with the ordinary one: a different template, or a later attempt.
         condition = np.zeros(len(going), dtype=np.int64)
-        if model.first_apart and attempt == 0:
-            condition[:] = model.conditions.index("first")
-        elif model.uses_templates:
-            repeats = (latest_template[going] == previous) & (previous != _NO_TEMPLATE)
-            condition[repeats] = model.conditions.index("same")
-        return np.asarray(skill[going] * n_conditions + condition)
+        if self.model.first_apart and attempt == 0:
+            condition[:] = self.model.conditions.index("first")
+        elif self.model.uses_templates:
+            repeats = (self.template[going] == previous) & (previous != _NO_TEMPLATE)
+            condition[repeats] = self.model.conditions.index("same")
+        usual_rates = self.rates[self.skill[going], condition]
+        return self.scenario.rates(usual_rates, self.ability[going], self.arm[going], self.takes_break[going])
 
-    def stops(going: Ints, attempt: int, streak: Ints) -> Bools:
-        out_of_attempts = attempt + 1 >= max_attempts
-        return (streak >= (stop_after or np.inf)) | out_of_attempts
+    def _assigned(self, going: Ints) -> Ints:
+        """The last template again, or else any other."""
+        causes = (self.was_wrong[going], self.ability[going], self.takes_break[going])
+        repeats = self.rng.random(len(going)) < self.scenario.chance_of_repeat(self.n_templates, *causes)
+        step = np.where(repeats, 0, self.rng.integers(1, self.n_templates, size=len(going)))
+        return np.asarray((self.template[going] + step) % self.n_templates)
 
-    rates = model.rates(values).reshape(-1, len(RATES))
-    rounds = []
-    for going, answers in practise(rates, len(skill), choose, stops, rng):
-        rounds.append((going, latest_template[going], answers))
-    sequence, template, correct = np.concatenate(rounds, axis=1)
-    order = np.argsort(sequence, kind="stable")
-    sequence = sequence[order]
-    return _Attempts(student[sequence], skill[sequence], template[order], correct[order])
-
-
-def _as_log(attempts: _Attempts, n_students: int, skill_names: list[str], n_templates: int) -> Log:
-    student_names = [f"simulated-{number}" for number in range(1, n_students + 1)]
-    columns = {
-        "student": _named(attempts.student, student_names),
-        "skill": _named(attempts.skill, skill_names),
-        "correct": attempts.correct,
-    }
-    if n_templates:
-        template_names = [f"{skill}.t{number}" for skill in skill_names for number in range(1, n_templates + 1)]
-        columns["template"] = _named(attempts.skill * n_templates + attempts.template, template_names)
-    log = read_log(pd.DataFrame(columns))
-    return log.described(source="simulated students", columns=(), roster=log.digest())
+    def as_log(self, attempts: _Attempts, skill_names: list[str]) -> Log:
+        student = self.student[attempts.sequence]
+        skill = self.skill[attempts.sequence]
+        student_names = [f"simulated-{number}" for number in range(1, student[-1] + 2)]
+        columns = {
+            "student": _named(student, student_names),
+            "skill": _named(skill, skill_names),
+            "correct": attempts.correct,
+        }
+        if self.n_templates:
+            numbers = range(1, self.n_templates + 1)
+            template_names = [f"{name}.t{number}" for name in skill_names for number in numbers]
+            columns["template"] = _named(skill * self.n_templates + attempts.template, template_names)
+        if self.scenario.breaks:
+            gaps = np.where(attempts.after_break, _BREAK_SECONDS, _ANSWER_SECONDS)
+            gaps = np.ceil(gaps * self.planting.lognormal(0, 0.5, len(gaps)))
+            columns[CLOCK] = pd.Series(gaps).groupby(student).cumsum()
+        if self.scenario.arms:
+            columns["arm"] = _named(self.arm[attempts.sequence], list(map(str, self.scenario.arms)))
+        log = read_log(pd.DataFrame(columns), extra=columns.keys() & {"arm"})
+        return log.described(source="simulated students", columns=(), roster=log.digest())
 
 
 def _named(numbers: Ints, names: list[str]) -> "pd.Categorical[str]":

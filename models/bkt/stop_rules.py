@@ -85,16 +85,16 @@ class Habits:
         like = np.empty(len(copy), np.intp)
         last_answer = np.zeros(len(copy), np.intp)
 
-        def choose(going: Ints, attempt: int) -> Ints:
+        def choose(going: Ints, attempt: int) -> Floats:
             kind = (first_cell[going] + attempt, last_answer[going], stratum[going])
             like[going] = self.attempts[rng.integers(self.starts[kind], self.ends[kind])]
-            return np.asarray(copy[going] * rates.shape[1] + class_index[like[going]])
+            return np.asarray(rates[copy[going], class_index[like[going]]])
 
         def stops(going: Ints, attempt: int, streak: Ints) -> Bools:
             chance = self.stopping[first_cell[going] + attempt, (streak >= _STREAK).astype(np.intp)]
             return rng.random(len(going)) < chance
 
-        for going, correct in practise(rates.reshape(-1, 5), len(copy), choose, stops, rng):
+        for going, correct in practise(len(copy), choose, stops, rng):
             last_answer[going] = correct
             yield Round(copy[going], sequence[going], like[going], correct)
 

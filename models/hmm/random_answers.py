@@ -10,24 +10,22 @@ from knowtrace.models.runtime.compilation import Bools, Floats, Ints
 
 
 def practise(
-    rates: Floats,
     n_sequences: int,
-    choose: Callable[[Ints, int], Ints],
+    choose: Callable[[Ints, int], Floats],
     stops: Callable[[Ints, int, Ints], Bools],
     rng: np.random.Generator,
 ) -> Iterator[tuple[Ints, Bools]]:
     """For each attempt in turn, the sequences that are still going and their answers.
 
     Args:
-        rates: (classes, 5).
-        choose: `choose(going, attempt)` gives the class of each one's attempt. Attempts count from 0.
+        choose: `choose(going, attempt)` gives the 5 rates of each one's attempt. Attempts count from 0.
         stops: `stops(going, attempt, streak)` says who stops after it; `streak` counts right answers in a row.
     """
     going = np.arange(n_sequences)
     attempt = 0
     streak = np.zeros(n_sequences, dtype=np.int64)
     while len(going):
-        now = rates[choose(going, attempt)]
+        now = choose(going, attempt)
         if attempt == 0:
             known = rng.random(len(going)) < now[:, INITIAL]
         correct = rng.random(len(going)) < np.where(known, 1 - now[:, SLIP], now[:, GUESS])
@@ -42,17 +40,17 @@ def practise(
 def replay(sequences: Sequences, rates: Floats, rng: np.random.Generator) -> Ints:
     """New answers to the same attempts: (..., attempts) from rates of shape (..., classes, 5)."""
     lengths = np.diff(sequences.bounds)
-    n_classes = rates.shape[-2]
-    answers = np.empty((rates[..., 0, 0].size, len(sequences.correct)), dtype=np.int64)
+    by_copy = rates.reshape(-1, *rates.shape[-2:])
+    answers = np.empty((len(by_copy), len(sequences.correct)), dtype=np.int64)
     copy, sequence = np.indices((len(answers), len(lengths))).reshape(2, -1)
     first = sequences.bounds[sequence]
 
-    def choose(going: Ints, attempt: int) -> Ints:
-        return np.asarray(copy[going] * n_classes + sequences.class_index[first[going] + attempt])
+    def choose(going: Ints, attempt: int) -> Floats:
+        return np.asarray(by_copy[copy[going], sequences.class_index[first[going] + attempt]])
 
     def stops(going: Ints, attempt: int, streak: Ints) -> Bools:
         return lengths[sequence[going]] <= attempt + 1
 
-    for attempt, (going, correct) in enumerate(practise(rates.reshape(-1, 5), len(copy), choose, stops, rng)):
+    for attempt, (going, correct) in enumerate(practise(len(copy), choose, stops, rng)):
         answers[copy[going], first[going] + attempt] = correct
     return np.asarray(answers.reshape(*rates.shape[:-2], -1))

@@ -26,6 +26,8 @@ _NO_DOUBT = 0.01
 _LEVELS = 1 << 32
 #: The skill of a deviation that all skills share.
 EVERY_SKILL = -1
+#: The most (draw, class) cells that are worked on at once.
+_CELLS = 1 << 19
 
 
 class Term(NamedTuple):
@@ -180,3 +182,8 @@ class LinearPredictor:
         skill = EVERY_SKILL if term.shared else classes["skill"].to_numpy(np.int64)
         level = classes[term.by].to_numpy(np.int64)
         return np.asarray((skill * len(self.varying) + position) * _LEVELS + level)
+
+
+def draw_batches(n_draws: int, n_classes: int) -> list[Ints]:
+    """The draws' positions, in batches whose `LinearPredictor.rates` take little memory."""
+    return np.array_split(np.arange(n_draws), min(n_draws, 1 + n_draws * n_classes // _CELLS))

@@ -104,13 +104,15 @@ class PooledTerms:
         """Those of `skill_terms` in which skills differ. Their spreads are the predictor's first."""
         return [term for term in self.skill_terms if term.by]
 
-    def classes_like(self, examples: Ints, condition: str | None, covariates: pd.DataFrame) -> pd.DataFrame:
-        """Some of the predictor's classes, as they would be in another condition and at other covariates.
+    def classes_like(self, examples: Ints, covariates: pd.DataFrame, condition: str | None = None) -> pd.DataFrame:
+        """Some of the predictor's classes, as they would be at other covariates, and in any other condition.
 
         `covariates` has a row for each, and a column for each label that changes.
         """
         model = self.design.model
-        classes = self.predictor.classes.iloc[examples].assign(condition=model.conditions.index(condition))
+        classes = self.predictor.classes.iloc[examples]
+        if condition is not None:
+            classes = classes.assign(condition=model.conditions.index(condition))
         columns = {name: column.to_numpy() for name, column in with_contrasts(model, classes).items()}
         for slope, centre, scale in zip(model.slopes, self.centres, self.scales, strict=True):
             if slope.on in covariates:

@@ -1,0 +1,1 @@
+"""Experiments: how a rate differs between arms."""
