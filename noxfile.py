@@ -196,6 +196,24 @@ def calibrate_shifts(session: nox.Session) -> None:
     run_script(session, "shift_coverage.py")
 
 
+@nox.session(name="calibrate-effect")
+def calibrate_effect(session: nox.Session) -> None:
+    """Check the intervals of a difference between arms. Arguments: [LOG], whose students are split at random."""
+    run_script(session, "effect_coverage.py")
+
+
+@nox.session(name="calibrate-students")
+def calibrate_students(session: nox.Session) -> None:
+    """Check by simulation that the posteriors of students' shared effects are calibrated."""
+    run_script(session, "student_calibration.py")
+
+
+@nox.session(name="bench-time")
+def bench_time(session: nox.Session) -> None:
+    """Cross-validate bkt-irt with and without the times of answers. Arguments: LOG..."""
+    run_script(session, "time_accuracy.py")
+
+
 @nox.session
 def paper(session: nox.Session) -> None:
     """Run the BKT-ST paper's protocol. Arguments: [LOG], with templates."""

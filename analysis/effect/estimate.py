@@ -32,7 +32,7 @@ def effect(
     *,
     control: object = None,
     forgetting: bool = False,
-    draws: int = 2000,
+    draws: int = 500,
     seed: int = 0,
     progress: bool = True,
 ) -> Effect:
@@ -93,16 +93,18 @@ def effect(
     return Effect(groups, storage.as_saved(provenance))
 
 
-def _indicators(arm: Ints, n_arms: int) -> dict[str, Floats]:
-    """A column of 0s and 1s for each arm but the control."""
-    return {f"arm {number}": (arm == number).astype(float) for number in range(1, n_arms)}
+def _covariates(arm: Ints, n_arms: int, ability: Floats) -> dict[str, Floats]:
+    """A column of 0s and 1s for each arm but the control, and one of abilities within each arm."""
+    indicators = {f"arm {number}": (arm == number).astype(float) for number in range(1, n_arms)}
+    abilities = {f"ability in arm {number}": np.where(arm == number, ability, 0.0) for number in range(n_arms)}
+    return indicators | abilities
 
 
 def _terms(arms: Arms, ability: Floats, forgetting: bool) -> PooledTerms:
-    indicators = _indicators(arms.of_row, len(arms.names))
-    slopes = [*map(Covariate, indicators), Covariate("ability", shared=True)]
+    covariates = _covariates(arms.of_row, len(arms.names), ability)
+    slopes = [Covariate(name, shared=name.startswith("ability")) for name in covariates]
     model = BKT(forgetting, varies=dict.fromkeys(BKT(forgetting).rate_names, slopes))
-    return PooledTerms.of(Design.of(model, arms.log.with_columns(ability=ability, **indicators)))
+    return PooledTerms.of(Design.of(model, arms.log.with_columns(**covariates)))
 
 
 def _shares_in_bands(arms: Arms, band_of_row: Ints) -> tuple[Floats, Floats]:
@@ -126,7 +128,7 @@ def _mean_rates(terms: PooledTerms, coefficients: Floats, bands: Floats, band_sh
     _, class_of_skill = np.unique(terms.design.class_skill, return_index=True)
     shape = (n_arms, len(class_of_skill), n_bands)
     arm, skill, band = np.indices(shape).reshape(3, -1)
-    grid = terms.classes_like(class_of_skill[skill], pd.DataFrame({"ability": bands[band], **_indicators(arm, n_arms)}))
+    grid = terms.classes_like(class_of_skill[skill], pd.DataFrame(_covariates(arm, n_arms, bands[band])))
 
     def means(draws: Ints) -> Floats:
         rates = terms.predictor.rates(coefficients[draws], grid).reshape(len(draws), *shape, len(RATES))

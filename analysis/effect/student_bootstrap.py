@@ -1,20 +1,22 @@
 """Draws of a pooled model's coefficients in which students, and not answers, are the independent units.
 
 A posterior takes the model at its word that a student's skills are unrelated, and so is too sure of any difference
-between groups of students. Here each draw resamples the students, redraws the prior's centre from the prior, and takes
-one Newton step from the mode (Newton, Polson and Xu, 2021). Where the model is true, that is Laplace's approximation.
-Where it is not, the draws widen as a cluster-robust interval does.
+between groups of students. Here each draw resamples the students, redraws the prior's centre from the prior, and climbs
+to the new mode (Newton, Polson and Xu, 2021). Where the model is true and the posterior Gaussian, those are draws from
+it. Where the model is not true, they widen as a cluster-robust interval does.
+
+A single Newton step for each draw would be quicker, but on real logs with many small skills it is far too sure.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from knowtrace.analysis.bootstrap import resample_students
-from knowtrace.inference.methods.laplace import Gaussian
-from knowtrace.inference.parallel.threads import check_stop
+from knowtrace.inference.methods.laplace import Gaussian, climb
+from knowtrace.inference.parallel.threads import run_tasks
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
-from knowtrace.models.runtime.compilation import Floats, Ints
+from knowtrace.models.runtime.compilation import Floats
 
 
 class Resampling(NamedTuple):
@@ -35,22 +37,22 @@ def bootstrap_mode(
     predictor = likelihood.predictor
     plan, root_of_sequence = sequences.plan(sequences.correct)
     whole_log = likelihood.block(0, sequences.n_skills)
+    prior_sds = predictor.prior_sds(mode.log_spreads)
+    n_students = sequences.n_students
 
-    def changes(extra_copies: Ints) -> Floats:
-        """Of the gradient at the mode, and then of the totals, with so many more copies of each student."""
-        check_stop()
+    def changes(draw: int) -> Floats:
+        """Of the coefficients, and then of the totals."""
+        rng = np.random.default_rng([seed, draw])
+        times_drawn = np.bincount(rng.integers(n_students, size=n_students), minlength=n_students)
         roots = plan.roots.copy()
-        roots[:, 1] = np.bincount(root_of_sequence, extra_copies[sequences.sequence_student])
+        roots[:, 1] = np.bincount(root_of_sequence, times_drawn[sequences.sequence_student])
         roots.flags.writeable = False
-        _, gradient = whole_log._replace(plan=plan._replace(roots=roots)).evaluate(mode.centre)
-        return np.append(gradient, extra_copies @ by_student)
+        resampled = whole_log._replace(plan=plan._replace(roots=roots))
+        prior_means = rng.normal(predictor.prior_means, prior_sds)
+        stride = climb(resampled.evaluate, prior_means, prior_sds**-2, mode.centre, mode.factor)
+        widening = np.sqrt(fewest_students / rng.chisquare(fewest_students - 1))
+        return np.asarray(widening * np.append(mode.factor @ stride, (times_drawn - 1) @ by_student))
 
-    def of_resamples(times_drawn: Ints) -> Floats:
-        return np.array([changes(resample - 1) for resample in times_drawn.T])
-
-    from_students = resample_students(of_resamples, sequences.n_students, draws, seed, label)
-    rng = np.random.default_rng([seed, draws, 1])
-    from_students *= np.sqrt(fewest_students / rng.chisquare(fewest_students - 1, (draws, 1)))
-    gradients, totals = np.split(from_students, [predictor.size], axis=1)
-    gradients += rng.normal(size=gradients.shape) / predictor.prior_sds(mode.log_spreads)
-    return mode.centre + gradients @ mode.factor @ mode.factor.T, totals
+    with threadpool_limits(1, "blas"):
+        by_draw = np.array(run_tasks(changes, range(draws), label, "draw"))
+    return mode.centre + by_draw[:, : predictor.size], by_draw[:, predictor.size :]

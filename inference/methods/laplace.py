@@ -85,7 +85,7 @@ def _mode(likelihood: PooledLikelihood, label: str | None = None) -> Arrays:
     with threadpool_limits(1, "blas"), progress_bar(label, None, "round") as bar:
         for _ in range(_MOST_ROUNDS):
             precision = predictor.prior_sds(log_spreads) ** -2
-            stride = _climb(evaluate, predictor.prior_means, precision, centre, factor)
+            stride = climb(evaluate, predictor.prior_means, precision, centre, factor)
             centre = centre + factor @ stride
             drift += np.sqrt(np.mean(stride**2))
             if drift > _STALE:
@@ -116,7 +116,7 @@ def _spread_step(
     return np.asarray(slope / (2 * np.maximum(scatter, n_informed) + predictor.doubts**-2))
 
 
-def _climb(
+def climb(
     evaluate: Evaluate, prior_means: Floats, precision: Floats, centre: Floats, factor: sparse.csr_array
 ) -> Floats:
     """The way uphill, in the coordinates of the last Gaussian."""

@@ -114,7 +114,7 @@ def _declare_effect(parser: ArgumentParser) -> None:
     add("--on", default="learn", metavar="RATE", help="initial, learn (the default), forget, guess or slip")
     add("--control", metavar="ARM", help="the arm to compare the others with (default: the first in sorted order)")
     add("--forgetting", action="store_true", help="let students forget, as --on forget does too")
-    add("--draws", type=int, default=SUPPRESS, help="the number of resamples of the students (default: 2000)")
+    add("--draws", type=int, default=SUPPRESS, help="the number of resamples of the students (default: 500)")
     add_results_options(parser)
     add_reading_options(parser)
 
