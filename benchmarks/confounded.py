@@ -5,7 +5,7 @@ Each confound is something that real tutors do, and each can make a repeated tem
 - templates: First attempts are easier. Templates differ in difficulty, and hard ones come more often.
 - blocks: Students differ in ability, and strong ones more often work in blocks of one template.
 - errors: Students differ in ability, and a wrong answer is more often followed by its template again.
-- breaks: Students forget over breaks, after which the template changes.
+- breaks: A sitting mostly keeps to one template. It changes at breaks, over which students forget.
 """
 
 from collections.abc import Collection
@@ -18,6 +18,7 @@ from scipy.special import expit, logit, softmax
 CONFOUNDS = ("templates", "blocks", "errors", "breaks")
 MOST_ATTEMPTS = 20
 ABILITY_SD = 0.7
+STAYS_IN_A_SITTING = 0.6
 MINUTE = 60
 DAY = 86_400
 
@@ -81,6 +82,8 @@ def _sequence(skill: Skill, ability: float, shift: float, confounds: Collection[
         stays = in_blocks and rng.random() < 0.75
         if "errors" in confounds and not correct:
             stays = stays or rng.random() < 0.5
+        if "breaks" in confounds:
+            stays = stays or rng.random() < STAYS_IN_A_SITTING
         last_template = template
         template = template if stays else rng.choice(len(frequency), p=frequency)
         seconds += round(MINUTE * rng.lognormal(0, 0.7))

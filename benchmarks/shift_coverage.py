@@ -5,6 +5,7 @@ The run fails if the adjusted intervals cover too rarely, or if their mean is bi
 
 import argparse
 import sys
+from itertools import product
 
 import pandas as pd
 from confounded import CONFOUNDS, confounded_table
@@ -48,8 +49,9 @@ def main() -> None:
     parser.add_argument("--method", default="nuts", help="map measures only the bias")
     options = parser.parse_args()
 
-    runs = [(name, shift) for shift in options.shifts for name in options.scenarios for _ in range(options.logs)]
-    rows = [row for seed, run in enumerate(tqdm(runs, unit="log")) for row in scores(*run, seed, options)]
+    every_run = enumerate(product(options.shifts, SCENARIOS, range(options.logs)))
+    runs = [(scenario, shift, seed) for seed, (shift, scenario, _) in every_run if scenario in options.scenarios]
+    rows = [row for run in tqdm(runs, unit="log") for row in scores(*run, options)]
     table = pd.DataFrame(rows).astype({"covers": float})
     print(table.groupby(["estimate", "shift", "scenario", "quantity"]).mean().unstack().round(3).to_string())
 

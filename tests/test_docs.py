@@ -40,7 +40,7 @@ def test_the_api_page_has_every_public_name_and_command():
     page = PAGES["api.md"]
     assert [name for name in kt.__all__ if not re.search(rf"`{name}[`(]", page)] == []
     listed = re.findall(r"`knowtrace ([a-z]+)`", page)
-    assert len(set(listed)) == 9
+    assert len(set(listed)) == 10
     assert all(callable(getattr(commands, name)) for name in listed)
 
 

@@ -348,7 +348,8 @@ def test_any_frame_gives_the_plain_frames_results(small_log, kind):
     table = table.astype({"template": str}).assign(timestamp=pd.date_range("2000-01-01", periods=len(table)))
     table = table.sample(frac=1, random_state=0).reset_index(drop=True)
     log = kt.read_log(FRAMES[kind](table))
-    assert log.digest() == small_log.digest()
+    assert log.digest() == kt.read_log(table).digest()
+    assert log.record()["fingerprint"]["answers"] == small_log.record()["fingerprint"]["answers"]
     assert kt.inspect(log).supports == kt.inspect(small_log).supports
     assert "attempts at a skill" in repr(kt.inspect(log))
     fit = kt.fit(log, method="em")

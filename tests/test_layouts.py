@@ -32,7 +32,11 @@ def test_a_layout_saved_again_gives_the_same_answers(layout, resave, tmp_path):
     log = kt.read_log(tmp_path / resave)
     assert (responses(log), log.layout) == (EXPECTED, layout.partition(",")[0])
     if resave != "upper-case.csv":  # That respells the items.
-        assert log.digest() == kt.read_log(tmp_path / "reference.csv").digest()
+        clock = {"clock": ""} if resave == "month-names.csv" else {}  # That leaves out the time of day.
+        assert (
+            kt.read_log(tmp_path / resave, **clock).digest()
+            == kt.read_log(tmp_path / "reference.csv", **clock).digest()
+        )
 
 
 @pytest.mark.parametrize("layout", [name for name in SAMPLES if "-line" not in name and name != "hmm-scalable"])

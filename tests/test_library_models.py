@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, logit
 
@@ -52,6 +52,10 @@ def models(draw):
             {"guess": "item", "slip": ["item", "group"], "initial": "group"},
             {"learn": kt.By("template", pair=True), "guess": "group"},
             {"slip": kt.By("item", pooled=True), "learn": kt.Covariate("time", "gap")},
+            {
+                "slip": kt.By("student", shared=True),
+                "learn": [kt.By("group", shared=True), kt.Covariate("time", shared=True)],
+            },
         ],
     }
     return kind(**options, **{name: draw(st.sampled_from([{}, *values])) for name, values in choices.items()})
@@ -84,8 +88,9 @@ def fused_and_program(design):
 
 
 @pytest.mark.first_stack
-@settings(max_examples=10)
+@settings(max_examples=9)
 @given(models(), st.integers(0, 2**16))
+@example(kt.BKT(varies={"slip": [kt.By("student", shared=True), kt.By("group", shared=True)]}), 0)
 def test_the_three_densities_are_one(tiny_log, model, seed):
     fused, size, program = fused_and_program(Design.of(model.for_log(tiny_log), tiny_log))
     assume(size > 0)

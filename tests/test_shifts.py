@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import knowtrace as kt
-from knowtrace.analysis.shifts import adjusted_model as history
+from knowtrace.analysis.shifts import history
 from knowtrace.analysis.shifts.checks import prior_sensitivity
 from knowtrace.analysis.shifts.counterfactuals import Adjustment
 from knowtrace.cli import main
 from knowtrace.inference.settings import PooledNuts, Request
+from knowtrace.models.bkt.pooled import terms as pooled_terms
 
 pytestmark = pytest.mark.first_stack
 
@@ -85,16 +86,16 @@ def test_reweighting_to_another_prior_equals_refitting_under_it(monkeypatch):
     log = kt.read_log(confounded_table(0.15, seed=3, students=40, skills=2))
 
     def fitted():
-        fit = Adjustment.fit(log, False, False, Request("nuts", "fused", PooledNuts(draws=4000, retries=0), 0, None))
-        return fit.draws, (fit.rates_given({"condition": "same"}) - fit.rates_given({"condition": "different"})).mean(
-            "skill"
+        fit = Adjustment.fit(
+            log, log, False, False, Request("nuts", "fused", PooledNuts(draws=4000, retries=0), 0, None)
         )
+        return fit.draws, fit.shift().mean("skill")
 
-    means, terms = prior_sensitivity(*fitted())["mean"].sel(quantity="slip"), history.rate_terms
+    means, terms = prior_sensitivity(*fitted())["mean"].sel(quantity="slip"), pooled_terms.rate_terms
     halved = [
         term._replace(mean=(0, 0.5)) if term.column == "same" else term for term in terms(kt.BKTST(first_apart=True))
     ]
-    monkeypatch.setattr(history, "rate_terms", lambda model: halved)
+    monkeypatch.setattr(pooled_terms, "rate_terms", lambda model: halved)
     refitted = fitted()[1].sel(quantity="slip").mean()
     assert (
         abs(means.sel(prior="shifts half as large") - refitted)

@@ -31,3 +31,39 @@ def test_the_bundled_log_is_the_default_simulation_and_says_so():
 def test_bad_designs_are_refused(options):
     with pytest.raises(kt.DataError):
         kt.simulate(**options)
+
+
+def test_what_is_planted_shows_in_plain_shares():
+    truth = table_of({"initial": 1, "learn": 0, "guess": 0, "slip": 0.2})
+    options = {"students": 6000, "stop_after": None, "max_attempts": 2}
+    arms = kt.simulate(truth, arms={"a": {}, "b": {"slip": 0.1}}, **options).frame
+    assert arms.groupby("arm")["correct"].mean().tolist() == pytest.approx([0.8, 0.7], abs=0.02)
+
+    breaks = kt.simulate(truth, breaks=0.25, break_forget=0.5, **options).frame
+    second = breaks.assign(after_break=breaks["clock"].diff() > 3600).query("attempt == 2")
+    assert second["after_break"].mean() == pytest.approx(0.25, abs=0.02)
+    assert second.groupby("after_break")["correct"].mean().tolist() == pytest.approx([0.8, 0.4], abs=0.03)
+
+    tutor = kt.simulate(truth, assignment={"error": np.log(4)}, **options).frame
+    second = tutor.assign(last=tutor["correct"].shift()).query("attempt == 2")
+    assert second.groupby("last")["same_template"].mean().tolist() == pytest.approx([2 / 3, 1 / 3], abs=0.03)
+
+    answers = kt.simulate(truth, ability=2, **options).frame["correct"].to_numpy().reshape(-1, 2)
+    chances = 1 / (1 + np.exp(-np.random.default_rng(0).normal(np.log(4), 2, 10**5)))
+    assert np.cov(answers.T)[0, 1] == pytest.approx(chances.var(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ability": -1},
+        {"breaks": 2},
+        {"arms": ["a", "b"]},
+        {"arms": {"a": {"speed": 0.1}}},
+        {"assignment": {"mood": 1}},
+        {"assignment": {"error": 1}, "templates": 1},
+    ],
+)
+def test_what_cannot_be_planted_is_refused(options):
+    with pytest.raises(kt.DataError):
+        kt.simulate(students=5, **options)

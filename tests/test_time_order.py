@@ -68,7 +68,7 @@ def test_files_of_one_log_must_share_their_dates():
 def test_a_shuffled_log_is_put_back(small_log):
     table = small_log.frame[["student", "skill", "template", "correct"]]
     table["DateAnswered"] = pd.date_range("2021-01-01", periods=len(table), freq="h").strftime("%d/%m/%Y %H:%M")
-    assert kt.read_log(table.sample(frac=1, random_state=0)).digest() == small_log.digest()
+    assert kt.read_log(table.sample(frac=1, random_state=0), clock="").digest() == small_log.digest()
 
 
 @pytest.mark.parametrize(

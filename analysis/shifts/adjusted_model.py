@@ -1,5 +1,7 @@
 """The model behind the adjusted shift: pooled BKT-ST, with a covariate for each thing that could fake one."""
 
+from collections.abc import Hashable
+
 import numpy as np
 import pandas as pd
 
@@ -13,6 +15,11 @@ SHIFTED = ("guess", "slip")
 
 #: The breaks over which students may forget more, in seconds.
 _BREAKS = {"break": BREAK, "break of 6 hours": 6 * 3600, "break of 3 days": 3 * 86_400}
+#: The prior sd of what a yes-or-no covariate adds to a logit. The default would be nearly flat for a rare yes.
+_SWITCH_SD = 2.0
+#: A break acts mainly through forgetting. Where templates change at every break and at no other time, a loose prior on
+#: what else it does to guess and slip would leave the shift unknown.
+_WARM_UP_SD = 0.15
 
 
 def adjusted_model(log: Log, history: pd.DataFrame, forgetting: bool, detailed: bool) -> tuple[BKTST, Log]:
@@ -25,7 +32,9 @@ def adjusted_model(log: Log, history: pd.DataFrame, forgetting: bool, detailed: 
     breaks = _informative(pd.DataFrame({name: next_gap > seconds for name, seconds in _BREAKS.items()}))
 
     def slopes(covariates: pd.DataFrame) -> list[Covariate]:
-        return [Covariate(name, shared=True) for name in covariates.columns]
+        return [
+            Covariate(str(name), shared=True, prior_sd=_prior_sd(name, column)) for name, column in covariates.items()
+        ]
 
     varies = {
         **dict.fromkeys(("initial", "learn"), slopes(on_answers.filter(["ability"]))),
@@ -36,6 +45,12 @@ def adjusted_model(log: Log, history: pd.DataFrame, forgetting: bool, detailed: 
     attempt_of_row = np.argsort(log.sequence_order[0])
     columns = {name: column.to_numpy()[attempt_of_row] for name, column in on_answers.join(breaks).items()}
     return model, log.with_columns(**columns)  # type: ignore[arg-type]
+
+
+def _prior_sd(name: Hashable, covariate: "pd.Series[float]") -> float | None:
+    if name == "after a break":
+        return _WARM_UP_SD
+    return _SWITCH_SD if covariate.isin((0, 1)).all() else None
 
 
 def answer_covariates(history: pd.DataFrame, detailed: bool) -> pd.DataFrame:

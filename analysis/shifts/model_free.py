@@ -4,15 +4,17 @@ Boosted trees predict both the answer and the repeat from the attempt's history,
 estimate is the slope of what they miss of the one on what they miss of the other.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from knowtrace.analysis.bootstrap import RESAMPLES, ends, resample_students
 from knowtrace.analysis.shifts.history import COMPARED, REACH
-from knowtrace.inference.parallel.threads import check_stop
+from knowtrace.inference.parallel.threads import check_stop, run_tasks
 from knowtrace.models.runtime.compilation import Bools, Floats, Ints
 
 FEWEST_STUDENTS = 20
@@ -39,10 +41,11 @@ def model_free_shift(history: pd.DataFrame, seed: int) -> ModelFree | None:
     if len(students) < FEWEST_STUDENTS:
         return None
     features = _features(history)[is_compared]
-    rng = np.random.default_rng(seed)
-    fold = (rng.permutation(len(students)) % _FOLDS)[student]
-    answer_miss = _misses(later["correct"].astype(float), features, later, fold, rng)
-    repeat_miss = _misses((later["condition"] == "same").astype(float), features, later, fold, rng)
+    fold = (np.random.default_rng(seed).permutation(len(students)) % _FOLDS)[student]
+    targets = [later["correct"].to_numpy(float), (later["condition"] == "same").to_numpy(float)]
+    answer_miss, repeat_miss = run_tasks(
+        partial(_misses, features=features, later=later, fold=fold, seed=seed), targets
+    )
 
     products = np.bincount(student, repeat_miss * answer_miss)
     squares = np.bincount(student, repeat_miss**2)
@@ -68,12 +71,11 @@ def _features(history: pd.DataFrame) -> pd.DataFrame:
     return features
 
 
-def _misses(
-    target: "pd.Series[float]", features: pd.DataFrame, later: pd.DataFrame, fold: Ints, rng: np.random.Generator
-) -> Floats:
+def _misses(target: Floats, features: pd.DataFrame, later: pd.DataFrame, fold: Ints, seed: int) -> Floats:
     """The target, minus its prediction by trees that were grown on the other folds."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
+    rng = np.random.default_rng([seed, 1])
     misses = np.empty(len(target))
     for held_out in range(_FOLDS):
         check_stop()
@@ -81,12 +83,14 @@ def _misses(
         means = {name: _group_means(target, later[name].to_numpy(), is_training) for name in ("skill", "template")}
         inputs = features.assign(**means).to_numpy(float)
         training = rng.permutation(np.flatnonzero(is_training))[:_MOST_TRAINING_ATTEMPTS]
-        trees = HistGradientBoostingRegressor(**_TREES, random_state=0).fit(inputs[training], target.iloc[training])
-        misses[~is_training] = target[~is_training] - trees.predict(inputs[~is_training])
+        # OpenMP's threads take many times as long wherever other work shares their cores.
+        with threadpool_limits(1, "openmp"):
+            trees = HistGradientBoostingRegressor(**_TREES, random_state=0).fit(inputs[training], target[training])
+            misses[~is_training] = target[~is_training] - trees.predict(inputs[~is_training])
     return misses
 
 
-def _group_means(target: "pd.Series[float]", group: Ints, is_training: Bools) -> Floats:
+def _group_means(target: Floats, group: Ints, is_training: Bools) -> Floats:
     """For each attempt, the target's mean among the training attempts of its group."""
     totals = np.bincount(group, target * is_training) + _PRIOR_ATTEMPTS * target[is_training].mean()
     counts = np.bincount(group, is_training) + _PRIOR_ATTEMPTS

@@ -223,7 +223,7 @@ class BKT(Model):
 
     @cached_property
     def slopes(self) -> tuple[Slope, ...]:
-        return tuple(Slope(rate, covariate.label, covariate.shared) for rate, covariate in self._covariates_by_rate)
+        return tuple(Slope(rate, each.label, each.shared, each.prior_sd) for rate, each in self._covariates_by_rate)
 
     @property
     def varied(self) -> bool:

@@ -70,6 +70,7 @@ class Slope(NamedTuple):
     rate: str
     on: str
     shared: bool = False
+    prior_sd: float | None = None
 
     @property
     def label(self) -> str:

@@ -74,14 +74,18 @@ class Covariate:
         use: `"value"` is the attempt's own. Learning and forgetting happen between attempts, so they can also use the
             `"next"` attempt's value, or log(1 + the `"gap"` from this value to that one). Dates count in seconds.
         shared: Give all skills the same slope.
+        prior_sd: That of the skills' mean slope, per unit of the covariate. By default it is 1 per sd of the covariate.
     """
 
     column: str
     use: str = "value"
     shared: bool = False
+    prior_sd: float | None = None
 
     def __post_init__(self) -> None:
         require_known("use of a covariate", self.use, ("value", "next", "gap"))
+        if self.prior_sd is not None and not 0 < self.prior_sd < np.inf:
+            raise DataError(f"A covariate's prior_sd must be a positive number, not {self.prior_sd!r}.")
 
     @property
     def label(self) -> str:

@@ -22,8 +22,6 @@ _LEVEL_SPREAD = 0.5
 _UNPOOLED_SD = 1.5
 #: With more levels than this in a skill, the mode search takes a term's levels to be independent.
 _MOST_NARROW = 24
-#: A shared slope on 0s and 1s has this unit, since the sd of a rare 1 would make its prior nearly flat.
-_SWITCH_SCALE = 0.5
 
 
 class LevelMeans(NamedTuple):
@@ -66,8 +64,6 @@ class PooledTerms:
         model = design.model
         scores = _Scores(design)
         classes = with_contrasts(model, design.sequences.classes)
-        slope_terms = list(map(_slope_term, model.slopes))
-        skill_terms = [*rate_terms(model), *slope_terms]
 
         level_tables: list[tuple[Term, pd.DataFrame]] = []
         expected = scores.left_out(design.class_skill, scores.overall)
@@ -89,10 +85,11 @@ class PooledTerms:
             level_tables.append((term, pd.DataFrame(table)))
             if level_term.rate == "difficulty":
                 expected = scores.left_out(cell, scores.of_skill[design.class_skill])
+        covariates, centres, scales = _standardised(design, expected)
+        skill_terms = [*rate_terms(model), *map(_slope_term, model.slopes, scales)]
         terms = [*skill_terms, *(term for term, _ in level_tables)]
         _require_distinct(terms)
 
-        covariates, centres, scales = _standardised(design, expected)
         limits = model.class_limits(design.skills, prior_ranges(model))
         predictor = LinearPredictor(terms, classes.assign(**covariates), limits)
         tables = [table.assign(position=predictor.deviations_of(term)) for term, table in level_tables]
@@ -180,8 +177,10 @@ class _Scores:
         return np.asarray(usual(self.totals(group)[:, group] - self._by_class, wider_share))
 
 
-def _slope_term(slope: Slope) -> Term:
-    return Term(slope.rate, f"on {slope.on}", by=None if slope.shared else "skill", name=slope.label)
+def _slope_term(slope: Slope, scale: float) -> Term:
+    """Its column is the covariate divided by `scale`."""
+    prior = (0.0, 1.0 if slope.prior_sd is None else slope.prior_sd * scale)
+    return Term(slope.rate, f"on {slope.on}", prior, by=None if slope.shared else "skill", name=slope.label)
 
 
 def _level_term(level_term: LevelTerm, is_wide: bool = False) -> Term:
@@ -226,13 +225,11 @@ def _standardised(design: Design, expected: Floats) -> tuple[dict[str, Floats], 
         expected_by_row[rows] = expected
         sums_before, _ = running_sums(design.log, expected_by_row)
         values |= zip(MEASURES, ability_of(sums_before[rows]).T, strict=True)
-    switches = [slope.on for slope in model.slopes if slope.shared and np.isin(values[slope.on], (0, 1)).all()]
     values = {label: np.nan_to_num(column - centres.get(label, 0)) for label, column in values.items()}
     scales = {
         label: np.sqrt(np.average(column**2, weights=sizes)) if np.ptp(column) else 1.0
         for label, column in values.items()
     }
-    scales |= dict.fromkeys(switches, _SWITCH_SCALE)
     columns = {f"on {label}": column / scales[label] for label, column in values.items()}
     slope_centres = np.array([centres.get(slope.on, 0.0) for slope in model.slopes])
     return columns, slope_centres, np.array([scales[slope.on] for slope in model.slopes])
