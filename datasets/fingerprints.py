@@ -41,8 +41,7 @@ def column_part(name: str) -> str:
 
 def fingerprint(log: "Log", own_numbers: Iterable[str]) -> dict[str, str]:
     """`own_numbers` names the log's optional columns of numbers, which need no interpreting as extra ones do."""
-    order, _ = log.sequence_order
-    own = {column_part(name): hashlib.sha256(log.values(name).take(order).data).hexdigest() for name in own_numbers}
+    own = {column_part(name): _hash_numbers(log, name) for name in own_numbers}
     extra = {column_part(name): _hash_column(log, name) for name in log.extra}
     return {ANSWERS: _hash_answers(log), ORDER: _hash_order(log), **own, **extra}
 
@@ -144,6 +143,11 @@ def _hash_order(log: "Log") -> str:
         rows_joined_to_next = np.flatnonzero(np.diff(log.values("response").take(order)) == 0)
         hashed.update(rows_joined_to_next.astype(np.int64).data)
     return hashed.hexdigest()
+
+
+def _hash_numbers(log: "Log", name: str) -> str:
+    order, _ = log.sequence_order
+    return hashlib.sha256(log.values(name).astype(float, copy=False).take(order).data).hexdigest()
 
 
 def _hash_column(log: "Log", name: str) -> str:

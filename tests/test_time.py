@@ -118,3 +118,11 @@ def test_bkt_irt_uses_time_by_default_and_predicts_better_for_it(log, tmp_path):
 def test_a_fit_with_time_knows_a_log_with_other_times_for_another(log, timed):
     with pytest.raises(kt.DataError, match="column 'clock'"):
         timed.with_log_likelihood(kt.read_log(log.frame.assign(clock=2 * log.frame["clock"])))
+
+
+def test_an_audit_does_not_blame_an_answer_for_the_break_after_it(timed):
+    def after_first_answer(gap):
+        log = kt.read_log(three_answers(skill="skill-1", correct=1, clock=[0, gap, gap + 60]))
+        return next(timed.tracers()).follow(log, np.zeros(0, int)).after[0]
+
+    assert after_first_answer(60) == after_first_answer(10**6)

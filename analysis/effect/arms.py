@@ -45,12 +45,12 @@ class Arms(NamedTuple):
         rows = pd.DataFrame({"student": used.codes("student"), "skill": used.codes("skill"), "arm": of_row})
         students = rows.groupby("arm")["student"].nunique()
         skill_students = rows.groupby(["skill", "arm"])["student"].nunique().unstack(fill_value=0)
-        arms = cls(used, names, of_row, students.to_numpy(), skill_students.to_numpy())
+        arms = cls(used, names, of_row, students.to_numpy(np.int64), skill_students.to_numpy())
         arms._require_comparable()
         return arms
 
     def _require_comparable(self) -> None:
-        meets_control = (self.skill_students * self.skill_students[:, :1]).any(axis=0)
+        meets_control = self.skill_students[:, 0] @ self.skill_students > 0
         for name, n_students, has_common_skill in zip(self.names, self.students, meets_control, strict=True):
             if n_students < FEWEST_STUDENTS:
                 raise DataError(

@@ -24,7 +24,8 @@ def assignment(history: pd.DataFrame, seed: int) -> xr.Dataset:
     resampling students. A row called `difference` has that of a kind's last group, minus its first group's.
     """
     known = history[history["template"] >= 0]
-    frequency = known.groupby(["skill", "template"]).transform("size") / known.groupby("skill").transform("size")
+    of_template = known.groupby(["skill", "template"])["correct"].transform("size")
+    frequency = of_template / known.groupby("skill")["correct"].transform("size")
     later = history.assign(repeated=history["condition"] == "same", chance=frequency.reindex(history.index).shift())
     later = later[later["condition"].isin(COMPARED)]
 

@@ -48,7 +48,7 @@ def find_ridges(likelihood: PooledLikelihood, mode: Gaussian) -> tuple[Floats, F
     with warnings.catch_warnings(action="ignore"):
         curvatures, directions = lobpcg(curvature_times, starts, tol=1e-3, maxiter=_MOST_STEPS, largest=False)
     # No posterior is much wider than its prior, whatever the curvature at its mode.
-    prior_curvatures = prior_precision @ (mode.factor @ directions) ** 2
+    prior_curvatures = prior_precision @ np.square(mode.factor @ np.asarray(directions, np.float64))
     sds = np.maximum(curvatures, prior_curvatures) ** -0.5
     is_ridge = sds > _LEAST_SD
     return np.linalg.qr(directions[:, is_ridge]).Q, sds[is_ridge]

@@ -67,6 +67,7 @@ def fit(
                 fitted = fitted.with_predictive(log, seed=seed, progress=not quiet)
             if isinstance(fitted, kt.BKTFit) and not student_ids:
                 fitted = fitted.without_student_ids()
+            # `save` would take out the ids that were asked for.
             fitted.save_with(outputs.draft(out / f"{model.name}.nc"), {})
             write_table(fitted.summary(), outputs.draft(out / f"{model.name}.csv"))
             say(printing.describe_fit(fitted))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -54,7 +55,7 @@ class Scenario:
         return rates
 
     def chance_of_repeat(self, n_templates: int, was_wrong: Bools, ability: Floats, after_break: Bools) -> Floats:
-        causes = dict(zip(_ASSIGNED_BY, (was_wrong, ability, after_break), strict=True))
+        causes: dict[str, Any] = dict(zip(_ASSIGNED_BY, (was_wrong, ability, after_break), strict=True))
         log_odds = sum(weight * causes[cause] for cause, weight in self.assignment.items())
         return np.asarray(expit(log_odds - math.log(n_templates - 1)))
 

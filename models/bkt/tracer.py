@@ -9,6 +9,7 @@ from knowtrace.datasets.conditions import DIFFERENT, SAME
 from knowtrace.datasets.log import Log
 from knowtrace.models.bkt.ability import MEASURES, ability_of, add_answer
 from knowtrace.models.bkt.fitted_rates import SKILL, Applied, RateTable
+from knowtrace.models.bkt.variation import TimeGap
 from knowtrace.models.hmm.filtering import after_practice, chance_right, given_answer, run_filter
 from knowtrace.models.hmm.likelihood import FORGET, GUESS, INITIAL, LEARN, SLIP
 from knowtrace.models.runtime.compilation import Floats, Ints
@@ -59,6 +60,11 @@ class BKTTracer(Tracer):
         unknown_next = after_practice(
             unknown_after, applied.rates[classes, LEARN, 0], applied.rates[classes, FORGET, 0]
         )
+        unknown_soon = unknown_next
+        if self._table.model.time:
+            # What an answer does must not be judged by the break that happened to follow it.
+            rates = self._at_typical_gap(applied).rates
+            unknown_soon = after_practice(unknown_after, rates[classes, LEARN, 0], rates[classes, FORGET, 0])
         after_answer = applied
         if applied.sums is not None:
             _, sums_after = applied.sums
@@ -70,9 +76,13 @@ class BKTTracer(Tracer):
         if_same = chance(unknown_before, applied.in_condition(self._places[SAME]))
         if_different = chance(unknown_before, applied.in_condition(self._places[DIFFERENT]))
         by_row = np.empty((3, len(classes)))
-        by_row[:, sequences.rows] = p_correct, chance(unknown_next, after_answer), if_same - if_different
+        by_row[:, sequences.rows] = p_correct, chance(unknown_soon, after_answer), if_same - if_different
         before, after, flip = by_row
         return Followed(log.response_means(before), before, after, flip, self._states(applied, unknown_next, watched))
+
+    def _at_typical_gap(self, applied: Applied) -> Applied:
+        is_gap = [slope.on == TimeGap().label for slope in self._table.model.slopes]
+        return replace(applied, numbers=np.where(is_gap, 0.0, applied.numbers))
 
     def _sums(self, states: States) -> Floats:
         return states[:, len(self.questions) :].reshape(len(states), -1, 2)

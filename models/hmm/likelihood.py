@@ -153,8 +153,8 @@ def linked_value_and_gradient(
 ) -> tuple[float, Floats]:
     """The log-likelihood and its gradient in some logits, under `link`. `logit_of` is (classes, 5) positions there."""
     shares = np.empty(len(logits))
-    for position in range(len(logits)):
-        shares[position] = _logistic(logits[position])
+    for k in range(len(logits)):
+        shares[k] = _logistic(logits[k])
     rates = np.empty(logit_of.shape)
     for c in range(len(rates)):
         for rate in range(SLIP, -1, -1):
