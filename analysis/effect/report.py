@@ -38,7 +38,7 @@ def effect_findings(effect: Effect) -> Iterator[str]:
             direction = "higher" if row["mean"] > 0 else "lower"
             sentences = [f"The {effect.on} rate is {direction} {arms}: the difference is {interval(row)}."]
         else:
-            sentences = [f"The {effect.on} rate is not clearly higher or lower {arms}: it is {interval(row)}."]
+            sentences = [f"The {effect.on} rate is not clearly higher or lower {arms}: the difference is {interval(row)}."]
         for rate, other in by_rate.drop(effect.on).iterrows():
             if is_clear(other):
                 sentences.append(f"Its {rate} rate differs by {interval(other)}.")
@@ -62,7 +62,7 @@ def effect_section(effect: Effect) -> Section:
         Table("effect", f"The difference in {effect.on}.", population, shown),
         Picture("effect-by-skill", caption, _forest(by_skill, population[:_MOST_PANELS], effect.on)),
         Table("effect-by-skill", "Each skill's difference.", by_skill, across(intervals(by_skill.swaplevel()))),
-        Table("effect-all-rates", "The difference in every rate.", effect.rates, across(intervals(effect.rates))),
+        Table("effect-all-rates", "The difference in every rate.", effect.rates, across(intervals(effect.rates.swaplevel()))),
     ]
     if blank_rows := effect.provenance["blank_rows"]:
         blocks.append(f"Left out for a blank arm: {counted(blank_rows, 'row')}.")
@@ -76,7 +76,7 @@ def _forest(by_skill: pd.DataFrame, population: pd.DataFrame, rate: str) -> Figu
     figure, all_axes = panels(len(population), 1.4 + 0.22 * len(order) if is_named else 6, sharex=True)
     for axes, (arm, overall) in zip(all_axes, population.iterrows(), strict=True):
         against_overall(axes, rows_of(by_skill, arm=str(arm)).reindex(order), overall, is_named)
-        axes.set_title(shortened(str(arm)), **VERBATIM)
+        axes.set_title(shortened(f"arm {arm}"), **VERBATIM)
         axes.set_xlabel(f"difference in {rate}")
     name_rows(all_axes, order if is_named else None, len(order))
     return figure

@@ -118,10 +118,12 @@ class Reliability(Result):
 
     @classmethod
     def if_absent(cls, results: Iterable[Fit | Result], data: Mapping[str, Any] | None) -> str | None:
-        """What a report without a Reliability says instead. One with a single model's Audit says nothing."""
+        """What a report without a Reliability says instead. One with an Audit, or with no fit, says nothing."""
         from knowtrace.analysis.reliability.findings import NOT_RUN
 
-        return None if any(isinstance(result, Audit) for result in results) else NOT_RUN
+        results = list(results)
+        has_fit = any(isinstance(result, Fit) for result in results)
+        return NOT_RUN if has_fit and not any(isinstance(result, Audit) for result in results) else None
 
     def __repr__(self) -> str:
         n_students = self.provenance["audited"]["counts"]["students"]

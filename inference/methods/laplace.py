@@ -27,6 +27,8 @@ _SETTLED = 0.02
 #: sds, as a root mean square: first while searching, then at the end.
 _STALE = 0.4
 _FRESH = 0.1
+#: A search that takes more rounds than this may be circling after stale curvature, and measures it in every round.
+_USUAL_ROUNDS = 15
 #: So many classes are worth a thread, and few enough for the processor's cache.
 _CLASSES_IN_A_PART = 4096
 
@@ -83,12 +85,12 @@ def _mode(likelihood: PooledLikelihood, label: str | None = None) -> Arrays:
     converged = False
     # On blocks this small, BLAS's threads cost more than they gain.
     with threadpool_limits(1, "blas"), progress_bar(label, None, "round") as bar:
-        for _ in range(_MOST_ROUNDS):
+        for round_number in range(_MOST_ROUNDS):
             precision = predictor.prior_sds(log_spreads) ** -2
             stride = climb(evaluate, predictor.prior_means, precision, centre, factor)
             centre = centre + factor @ stride
             drift += np.sqrt(np.mean(stride**2))
-            if drift > _STALE:
+            if drift > _STALE or round_number >= _USUAL_ROUNDS:
                 curvatures = measure_curvature(likelihood, centre, on_threads)
                 drift = 0.0
             factor, information = covariance_root(likelihood, curvatures, precision)
