@@ -38,7 +38,9 @@ def effect_findings(effect: Effect) -> Iterator[str]:
             direction = "higher" if row["mean"] > 0 else "lower"
             sentences = [f"The {effect.on} rate is {direction} {arms}: the difference is {interval(row)}."]
         else:
-            sentences = [f"The {effect.on} rate is not clearly higher or lower {arms}: the difference is {interval(row)}."]
+            sentences = [
+                f"The {effect.on} rate is not clearly higher or lower {arms}: the difference is {interval(row)}."
+            ]
         for rate, other in by_rate.drop(effect.on).iterrows():
             if is_clear(other):
                 sentences.append(f"Its {rate} rate differs by {interval(other)}.")
@@ -62,7 +64,12 @@ def effect_section(effect: Effect) -> Section:
         Table("effect", f"The difference in {effect.on}.", population, shown),
         Picture("effect-by-skill", caption, _forest(by_skill, population[:_MOST_PANELS], effect.on)),
         Table("effect-by-skill", "Each skill's difference.", by_skill, across(intervals(by_skill.swaplevel()))),
-        Table("effect-all-rates", "The difference in every rate.", effect.rates, across(intervals(effect.rates.swaplevel()))),
+        Table(
+            "effect-all-rates",
+            "The difference in every rate.",
+            effect.rates,
+            across(intervals(effect.rates.swaplevel())),
+        ),
     ]
     if blank_rows := effect.provenance["blank_rows"]:
         blocks.append(f"Left out for a blank arm: {counted(blank_rows, 'row')}.")
