@@ -107,7 +107,7 @@ def test_bkt_irt_finds_the_difficulties_and_predicts_new_students_better(method)
 
 
 def test_bkt_irt_takes_what_the_log_has(fitted):
-    assert fitted[1].model == kt.BKTIRT(templates=True, difficulty=["template", "item"])
+    assert fitted[1].model == kt.BKTIRT(templates=True, difficulty=["template", "item"], time=False)
     bare = kt.fit(kt.read_log(fitted[0][["student", "skill", "correct"]]), "bkt-irt", method="map")
     assert (bare.model.level_terms, bare.model.conditions, bare.model.title) == ((), (None,), "bkt-irt")
 

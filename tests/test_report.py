@@ -95,7 +95,7 @@ def test_analyses_share_the_papers_section_and_no_other(page_of, folder):
     page = page_of([shifts, shifts, kt.load(folder / "comparison.nc")])
     titles = re.findall(r"<h2 id=.*?>\d+\. (.*)</h2>", page)
     assert [title.split()[-1] for title in titles] == [
-        "data", "slip?", "slip?", "cost?", "cost?", "paper", "shift", "shift", "predictions"
+        "data", "slip?", "slip?", "assigned?", "assigned?", "cost?", "cost?", "paper", "shift", "shift", "predictions"
     ]  # fmt: skip
     headings = re.findall("<h3>(Predicting|Parameters) ", page)
     assert headings == ["Predicting", "Parameters", "Parameters"]

@@ -35,6 +35,8 @@ _COMPARISONS = {
 }
 #: A smaller excess of repeats is taken for none, however sure.
 _NEGLIGIBLE = 0.02
+#: So is one within this share of its interval's width, which is 3 sds, since there are several chances to find one.
+_WITHIN_NOISE = 0.75
 
 
 def shift_findings(shifts: Shifts) -> Iterator[str]:
@@ -134,7 +136,10 @@ def _departures(shifts: Shifts) -> list[str]:
     rows = shifts.assignment.to_dict("index")
     departures = []
     for name, comparison in _COMPARISONS.items():
-        if name in rows and is_clear(rows[name]) and abs(excess := rows[name]["excess"]) >= _NEGLIGIBLE:
+        if name not in rows:
+            continue
+        excess = rows[name]["excess"]
+        if abs(excess) > max(_NEGLIGIBLE, _WITHIN_NOISE * (rows[name]["upper"] - rows[name]["lower"])):
             departures.append(f"{plain(abs(excess))} {'more' if excess > 0 else 'less'} likely {comparison}")
     return departures
 
@@ -148,7 +153,7 @@ def _assignment(shifts: Shifts) -> Iterator[str]:
             "The shift is an effect of repeating only if the tutor went by nothing that the controls miss."
         )
     else:
-        yield "Templates look randomly assigned: they repeat about as often as by chance, whatever came before."
+        yield "Templates look randomly assigned: repeats depart clearly from chance in none of the ways checked."
     if not shifts.provenance["has_times"]:
         yield (
             "The log has no times, so breaks cannot be seen. If templates change at breaks, over which students "
