@@ -20,7 +20,7 @@ from knowtrace.analysis.shifts.model_free import model_free_shift
 from knowtrace.analysis.shifts.result import Shifts
 from knowtrace.analysis.shifts.unadjusted import doubtful_skills, over_skills, paper_parameters, unadjusted_estimate
 from knowtrace.datasets.errors import DataError, require_count, require_known
-from knowtrace.datasets.log import CLOCK, Log
+from knowtrace.datasets.log import Log
 from knowtrace.inference import storage
 from knowtrace.inference.bkt.result import BKTFit, spaced
 from knowtrace.inference.fit import fit, resolve
@@ -167,7 +167,7 @@ def shifts(
         "settings": asdict(chosen),
         "forgetting": forgetting,
         "controls": ["template", *adjusted.terms.design.model.covariates],
-        "has_times": log.has(CLOCK),
+        "has_times": bool((adjusted.history["gap"] > 0).any()),
         "seed": seed,
         "data": log.record(),
         "left_out": sorted(set(log.skills) - set(skills), key=log.skills.index),
