@@ -26,6 +26,9 @@ from knowtrace.models.runtime.compilation import Floats, Ints
 
 QUANTITIES = (*SHIFTED, "correct")
 
+#: The detailed model has many more kinds of history. To stay fast it has three bands of ability, so many sds apart.
+_WIDE_BAND = 1.5
+
 
 @dataclass(frozen=True, eq=False)
 class Adjustment:
@@ -43,6 +46,8 @@ class Adjustment:
     def fit(cls, log: Log, whole_log: Log, forgetting: bool, detailed: bool, request: Request) -> "Adjustment":
         """`log` is some skills of `whole_log`, all of which count for ability."""
         history = history_with_ability(log, whole_log)
+        if detailed:
+            history["ability"] = _WIDE_BAND * np.sign(np.round(history["ability"] / _WIDE_BAND))
         terms = PooledTerms.of(Design.of(*adjusted_model(log, history, forgetting, detailed)))
         likelihood = PooledLikelihood(terms.predictor, terms.design.sequences)
         return cls(history, terms, likelihood, draw_pooled(likelihood, request))
