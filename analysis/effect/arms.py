@@ -45,7 +45,7 @@ class Arms(NamedTuple):
         rows = pd.DataFrame({"student": used.codes("student"), "skill": used.codes("skill"), "arm": of_row})
         students = rows.groupby("arm")["student"].nunique()
         skill_students = rows.groupby(["skill", "arm"])["student"].nunique().unstack(fill_value=0)
-        arms = cls(used, names, of_row, students.to_numpy(np.int64), skill_students.to_numpy())
+        arms = cls(used, names, of_row, np.asarray(students, np.int64), skill_students.to_numpy())
         arms._require_comparable()
         return arms
 

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import sparse
 
 from knowtrace.analysis.shifts.ability import history_with_ability
-from knowtrace.analysis.shifts.adjusted_model import SHIFTED, adjusted_model, answer_covariates
+from knowtrace.analysis.shifts.adjusted_model import SHIFTED, adjusted_model, answer_covariates, is_of_repeats
 from knowtrace.analysis.shifts.history import BREAK, COMPARED
 from knowtrace.datasets.log import Log
 from knowtrace.inference.bkt.pooled_draws import PooledDraws, draw_pooled
@@ -50,7 +50,7 @@ class Adjustment:
             history["ability"] = _WIDE_BAND * np.sign(np.round(history["ability"] / _WIDE_BAND))
         terms = PooledTerms.of(Design.of(*adjusted_model(log, history, forgetting, detailed)))
         likelihood = PooledLikelihood(terms.predictor, terms.design.sequences)
-        return cls(history, terms, likelihood, draw_pooled(likelihood, request))
+        return cls(history, terms, likelihood, draw_pooled(likelihood, request, reported=is_of_repeats))
 
     @property
     def sequences(self) -> Sequences:

@@ -205,7 +205,7 @@ def _convergence(shifts: Shifts) -> list[Block]:
         "divergences": ("divergences", whole),
         "retries": ("retries", whole),
     }
-    caption = "The pooled fits' checks, on their population means and spreads."
+    caption = "The pooled fits' checks, on the means and spreads of the effects of earlier templates."
     blocks: list[Block] = [
         Heading("Convergence"),
         Table("convergence", caption, shifts.convergence, formatted(shifts.convergence, columns)),

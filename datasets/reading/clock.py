@@ -57,7 +57,7 @@ def clock_of(times: Times, counts_seconds: bool = False) -> Clock:
     for (lowest, highest), form in DIGIT_DATES.items():
         if lowest <= earliest and latest <= highest:
             dates = pd.to_datetime(pd.Series(numbers).map("{:.0f}".format), format=form, errors="coerce")
-            return Clock((dates - pd.Timestamp(0)).dt.total_seconds().to_numpy(np.float64))
+            return Clock(np.asarray((dates - pd.Timestamp(0)).dt.total_seconds(), np.float64))
     if counts_seconds or (plain(times.name) == "timestamp" and not _only_counts(numbers, latest - earliest)):
         return Clock(numbers, (f"Column {times.name!r} is taken to count seconds. clock='' (--clock '') ignores it.",))
     return Clock()

@@ -1,5 +1,6 @@
 """A pooled model's coefficients and spreads, by `map`, `svi` or `nuts`."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from knowtrace.inference.methods.sampler_runs import sampler_of
 from knowtrace.inference.methods.whitening import Coordinates
 from knowtrace.inference.settings import Request, require_room
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
-from knowtrace.models.bkt.pooled.linear_predictor import LinearPredictor
+from knowtrace.models.bkt.pooled.linear_predictor import LinearPredictor, Term
 from knowtrace.models.bkt.pooled.program import PooledProgram
 from knowtrace.models.runtime.compilation import Floats
 
@@ -43,8 +44,16 @@ class PooledDraws(NamedTuple):
         return group.assign_coords({dim: np.arange(group.sizes[dim]) for dim in ("chain", "draw")})
 
 
-def draw_pooled(likelihood: PooledLikelihood, request: Request, program: PooledProgram | None = None) -> PooledDraws:
-    """A library's back end samples `program`, by default one that is made from the likelihood's terms."""
+def draw_pooled(
+    likelihood: PooledLikelihood,
+    request: Request,
+    program: PooledProgram | None = None,
+    reported: Callable[[Term], bool] = lambda term: True,
+) -> PooledDraws:
+    """A library's back end samples `program`, by default one that is made from the likelihood's terms.
+
+    NUTS's checks are of the means and spreads of the `reported` terms.
+    """
     predictor = likelihood.predictor
     settings = request.settings
     require_room(settings, predictor.size)
@@ -72,9 +81,9 @@ def draw_pooled(likelihood: PooledLikelihood, request: Request, program: PooledP
         target = coordinates.given_to(program or PooledProgram.of_likelihood(likelihood)).anonymous()
     rng = np.random.default_rng(request.seed)
     starts = rng.normal(size=(1, settings.chains, len(coordinates.table)))
-    n_population = n_spreads + len(predictor.centred)
+    checked = np.flatnonzero([reported(term) for term in (*predictor.varying, *predictor.centred)])
     sample = sampler_of(request.backend)
-    sampled = sample_with_retries(sample, [target], starts, spreads_first, settings, rng, request.label, n_population)
+    sampled = sample_with_retries(sample, [target], starts, spreads_first, settings, rng, request.label, checked)
     checks = {name: (np.min if name == "ess_bulk" else np.max)(values) for name, values in sampled.checks.items()}
     statistics = {name: values[0] for name, values in sampled.statistics.items()}
     log_spreads, coefficients = np.split(sampled.values[0], [n_spreads], axis=-1)

@@ -90,11 +90,11 @@ def sample_with_retries(
     settings: Nuts,
     rng: np.random.Generator,
     label: str | None,
-    n_checked: int | None = None,
+    checked: Ints | slice = slice(None),
 ) -> Posteriors:
     """Sample every posterior, and then again, longer and with smaller steps, those that diverge or disagree.
 
-    `values_at(positions, which)` gives some posteriors' values. The first `n_checked`, or all, are checked.
+    `values_at(positions, which)` gives some posteriors' values. Those at the positions `checked` must pass.
     """
     latest: dict[str, NDArray[Any]] = {}
     which = np.arange(len(starts))
@@ -114,7 +114,7 @@ def sample_with_retries(
         # Thinning must not hide a divergence.
         statistics["diverging"] = chains["diverging"].reshape(*positions.shape[:3], thin).max(axis=-1)
         values = values_at(positions, which)
-        checks = check(values[..., :n_checked], statistics["diverging"]) | {"retries": np.full(len(which), retry)}
+        checks = check(values[..., checked], statistics["diverging"]) | {"retries": np.full(len(which), retry)}
         for name, result in {"values": values, **statistics, **checks}.items():
             latest.setdefault(name, result)[which] = result
 
