@@ -85,7 +85,7 @@ def test_each_suggestion_gives_the_clean_log(read, case):
         read(content, name)
     assert suggested(error) == options.keys()
     option, value = next(iter(options.items()))
-    assert read(content, name, **{option: value}).digest() == read(clean, "clean.csv").digest()
+    assert read(content, name, clock="", **{option: value}).digest() == read(clean, "clean.csv").digest()
 
 
 def test_the_other_way_with_repeated_ids_keeps_every_row_in_order(read):
