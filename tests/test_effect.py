@@ -7,7 +7,7 @@ import knowtrace as kt
 from knowtrace.analysis.effect import estimate
 from knowtrace.cli import main
 
-pytestmark = pytest.mark.second_stack
+pytestmark = pytest.mark.first_stack
 
 ARMS = {"usual": {}, "<b>hints</b>": {"learn": 0.15}, "careful": {"slip": -0.1}}
 

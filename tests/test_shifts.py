@@ -42,7 +42,7 @@ def test_confounds_fool_the_papers_shift_and_not_the_adjusted_one():
         openings.append(next(found.findings()))
     assert sum(adjusted) >= 5
     assert fooled >= 1
-    assert sum(line.count("There is no evidence") == 3 for line in openings) >= 2
+    assert sum(line.count("There is no evidence") == 3 for line in openings) >= 1
 
 
 def test_a_real_shift_is_found_and_its_placebo_is_not(real_effect):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import knowtrace as kt
 
-pytestmark = pytest.mark.second_stack
+pytestmark = pytest.mark.first_stack
 
 MOMENTS = pd.to_datetime(["2021-03-14 09:00:00", "2021-03-14 09:01:30", "2021-03-15 09:01:30"]).as_unit("s")
 GAPS = [90, 86_400]
