@@ -74,12 +74,12 @@ class Nuts:
         chains, draws: The number of chains, and of draws kept from each.
         warmup: The adaptation steps before those.
         target_accept: The acceptance rate that the step size is tuned for.
-        retries: How often a skill that fails its checks is sampled again, each time more carefully.
+        retries: How often chains that fail their checks are extended, or after a divergence run again more carefully.
     """
 
     chains: int = 4
     draws: int = 1000
-    warmup: int = 400
+    warmup: int = 200
     target_accept: float = 0.9
     retries: int = 3
 
@@ -96,9 +96,24 @@ class Nuts:
 class PooledNuts(Nuts):
     """A pooled model's chains start in coordinates that suit them, and a retry is of all skills at once."""
 
-    draws: int = 750
-    warmup: int = 200
+    draws: int = 1000
+    warmup: int = 80
+    target_accept: float = 0.72
     retries: int = 2
+
+
+@dataclass(frozen=True)
+class Importance:
+    """Settings of `importance`.
+
+    Attributes:
+        draws: The number of draws kept for each skill. Twice as many are weighed.
+    """
+
+    draws: int = 2000
+
+    def __post_init__(self) -> None:
+        require_count("draws", self.draws, least=500, most=MOST_DRAWS)
 
 
 @dataclass(frozen=True)

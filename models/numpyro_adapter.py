@@ -10,9 +10,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from knowtrace.models.bkt.log_density import Targets, rates_target, root_values, weighted_gradient
+from knowtrace.models.bkt.log_density import Targets, rates_target, vector_values, weighted_gradient
+from knowtrace.models.bkt.packing import Packed
 from knowtrace.models.bkt.sequences import Sequences
-from knowtrace.models.hmm.product_graph import Plan
 from knowtrace.models.hmm.random_answers import replay
 from knowtrace.models.runtime.compilation import Floats, Ints
 from knowtrace.models.runtime.jax_callbacks import filled_by
@@ -49,29 +49,30 @@ def differentiable(on_lanes: Callable[[Floats, Ints], Floats]) -> Callable[[jax.
     return log_density
 
 
-def _differentiable_roots(plan: Plan) -> Callable[[jax.Array], jax.Array]:
-    """A JAX function from flattened (..., classes x 5) rates to the log-likelihood of each distinct sequence."""
-    target = rates_target(plan)
+def differentiable_vector(target: Packed, n_values: int) -> Callable[[jax.Array], jax.Array]:
+    """A target's `vector_values` as a JAX function. Its positions may have leading axes."""
 
-    def by_lane(function: Callable[..., Floats], size: int, rates: jax.Array, *others: jax.Array) -> jax.Array:
+    def by_lane(function: Callable[..., Floats], size: int, position: jax.Array, *others: jax.Array) -> jax.Array:
         def fill(*arrays: Any) -> None:
             *inputs, results = arrays
             for lane in np.ndindex(results.shape[:-1]):
-                lane_rates, *lane_others = (array[lane].astype(np.float64) for array in inputs)
+                lane_position, *lane_others = (array[lane].astype(np.float64) for array in inputs)
                 # Far out in a warm-up, a gradient can overflow single precision. The sampler then rejects that step.
                 with np.errstate(over="ignore"):
-                    results[lane] = function(lane_rates, *target, *lane_others)
+                    results[lane] = function(lane_position, *target, *lane_others)
 
-        return filled_by(fill, [jax.ShapeDtypeStruct((*rates.shape[:-1], size), rates.dtype)], rates, *others)[0]
+        return filled_by(fill, [jax.ShapeDtypeStruct((*position.shape[:-1], size), position.dtype)], position, *others)[
+            0
+        ]
 
     @jax.custom_vjp
-    def values(rates: jax.Array) -> jax.Array:
-        return by_lane(root_values, len(plan.roots), rates)
+    def values(position: jax.Array) -> jax.Array:
+        return by_lane(vector_values, n_values, position)
 
-    def pull_back(rates: jax.Array, weights: jax.Array) -> tuple[jax.Array]:
-        return (by_lane(weighted_gradient, rates.shape[-1], rates, weights),)
+    def pull_back(position: jax.Array, weights: jax.Array) -> tuple[jax.Array]:
+        return (by_lane(weighted_gradient, position.shape[-1], position, weights),)
 
-    values.defvjp(lambda rates: (values(rates), rates), pull_back)
+    values.defvjp(lambda position: (values(position), position), pull_back)
     return values
 
 
@@ -123,7 +124,7 @@ class BKTAnswers(Distribution):  # type: ignore[misc]
         rates = self.rates.reshape(*self.batch_shape, -1)
         if not self.by_student:
             return differentiable(Targets.of([rates_target(plan)]).evaluate)(rates, 0)
-        by_sequence = _differentiable_roots(plan)(rates)[..., root_of_sequence]
+        by_sequence = differentiable_vector(rates_target(plan), len(plan.roots))(rates)[..., root_of_sequence]
         totals = jnp.zeros((*self.batch_shape, self.sequences.n_students), rates.dtype)
         return totals.at[..., self.sequences.sequence_student].add(by_sequence)
 

@@ -12,7 +12,7 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from knowtrace.models.bkt.log_density import log_density, rates_target, root_values, weighted_gradient
+from knowtrace.models.bkt.log_density import log_density, rates_target, vector_values, weighted_gradient
 from knowtrace.models.bkt.packing import frozen
 from knowtrace.models.bkt.sequences import Sequences
 from knowtrace.models.hmm.random_answers import replay
@@ -61,14 +61,14 @@ class _LogDensity(_KernelOp):
         return cotangents[0] * outputs[1]
 
 
-class _RootValues(_KernelOp):
-    """The log-likelihood of each distinct sequence."""
+class _VectorValues(_KernelOp):
+    """Such as the log-likelihood of each distinct sequence."""
 
     def make_node(self, *inputs: Any) -> Any:
         return Apply(self, self._inputs(*inputs), [pt.dvector()])
 
     def perform(self, node: Any, inputs: list[Any], outputs: list[list[Any]]) -> None:
-        outputs[0][0] = root_values(*self._arguments(inputs))
+        outputs[0][0] = vector_values(*self._arguments(inputs))
 
     def _position_gradient(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> Any:
         return _WeightedGradient()(*inputs, cotangents[0])
@@ -87,7 +87,9 @@ class _WeightedGradient(_KernelOp):
 @cache
 def _source_key() -> int:
     """PyTensor keeps machine code on disk under a key, which must change when the densities do."""
-    sources = sorted(path for folder in ("bkt", "hmm") for path in (Path(__file__).parent / folder).rglob("*.py"))
+    sources = sorted(
+        path for folder in ("bkt", "hmm", "runtime") for path in (Path(__file__).parent / folder).rglob("*.py")
+    )
     return zlib.crc32(b"".join(path.read_bytes() for path in [Path(__file__), *sources]))
 
 
@@ -100,10 +102,10 @@ def _compile_log_density(op: Op, **context: Any) -> tuple[Any, int]:
     return numba_njit(evaluate), _source_key()
 
 
-@register_funcify_default_op_cache_key(_RootValues)  # type: ignore[untyped-decorator]
-def _compile_root_values(op: Op, **context: Any) -> tuple[Any, int]:
+@register_funcify_default_op_cache_key(_VectorValues)  # type: ignore[untyped-decorator]
+def _compile_vector_values(op: Op, **context: Any) -> tuple[Any, int]:
     def evaluate(rates: Any, ints: Any, floats: Any) -> Any:
-        return root_values(rates.copy(), np.ascontiguousarray(ints), np.ascontiguousarray(floats))
+        return vector_values(rates.copy(), np.ascontiguousarray(ints), np.ascontiguousarray(floats))
 
     return numba_njit(evaluate), _source_key()
 
@@ -117,8 +119,13 @@ def _compile_weighted_gradient(op: Op, **context: Any) -> tuple[Any, int]:
 
 
 def log_density_op(position: Any, ints: Any, floats: Any) -> Any:
-    """The differentiable log-density of a packed target, whose arrays may be `pm.Data`."""
+    """The differentiable log-density of a packed target, whose arrays may be symbolic."""
     return _LogDensity()(position, ints, floats)[0]
+
+
+def vector_values_op(position: Any, ints: Any, floats: Any) -> Any:
+    """The differentiable `vector_values` of a packed target."""
+    return _VectorValues()(position, ints, floats)
 
 
 class _Planner(Op):  # type: ignore[misc]
@@ -162,7 +169,7 @@ def BKTAnswers(
         ints, floats, root_of_sequence = _Planner(sequences)(answers)
         if not by_student:
             return log_density_op(rates.ravel(), ints, floats)
-        by_sequence = _RootValues()(rates.ravel(), ints, floats)[root_of_sequence]
+        by_sequence = vector_values_op(rates.ravel(), ints, floats)[root_of_sequence]
         return pt.zeros(sequences.n_students)[sequences.sequence_student].inc(by_sequence)
 
     def random(rates: Any, rng: np.random.Generator, size: Any = None) -> Any:

@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 import knowtrace as kt
 from knowtrace.datasets.folds import hold_out
-from knowtrace.inference.methods.laplace import evaluator, find_mode
+from knowtrace.inference.methods.laplace import find_mode
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.pooled import terms
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
@@ -134,7 +134,7 @@ def test_the_gradient_under_limits_matches_finite_differences(fitted):
     model = kt.BKTIRT(bounds={"guess": (0.1, 0.8), "slip": (0.05, 0.5)}, fixed={"learn": {"1": 0.3}})
     log = kt.read_log(fitted[0][fitted[0]["student"] < 4])
     likelihood = likelihood_of(model.for_log(log), log)
-    evaluate = evaluator(likelihood)
+    evaluate = likelihood.evaluate
     point = np.random.default_rng(0).uniform(0.1, 0.9, likelihood.predictor.size)
     expected = finite_differences(lambda own: evaluate(own - 0.5)[0], point)
     np.testing.assert_allclose(evaluate(point - 0.5)[1], expected, atol=1e-6)

@@ -1,5 +1,7 @@
 """The built-in models in PyMC and NumPyro are the models that `fit` fits, and can be edited."""
 
+from dataclasses import replace
+
 import arviz as az
 import jax
 import numpy as np
@@ -15,7 +17,7 @@ from scipy.special import expit, logit
 
 import knowtrace as kt
 from knowtrace.inference.methods.laplace import find_mode
-from knowtrace.inference.methods.whitening import Coordinates
+from knowtrace.inference.methods.whitening import coordinates_of
 from knowtrace.models.bkt import numpyro_model, pymc_model
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.log_density import log_density
@@ -66,10 +68,10 @@ def fused_and_program(design):
     if design.model.pooled:
         terms = PooledTerms.of(design)
         likelihood = PooledLikelihood(terms.predictor, design.sequences)
-        coordinates = Coordinates.of(likelihood, find_mode(likelihood, None), rounded=False)
-        target = coordinates.target(likelihood)
-        program = coordinates.given_to(PooledProgram.of_terms(terms))
-        return lambda position: log_density(position, *target), len(coordinates.table), program
+        coordinates = coordinates_of(likelihood, find_mode(likelihood, None))
+        target = likelihood.posterior(coordinates)
+        program = replace(PooledProgram.of_terms(terms), coordinates=coordinates)
+        return lambda position: log_density(position, *target), len(coordinates.centre), program
     skills = {
         skill: (batch.target(place), ~batch.is_fixed[place])
         for batch in skill_batches(Parameters.of(design))

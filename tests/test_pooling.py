@@ -6,7 +6,7 @@ from scipy import optimize, stats
 
 import knowtrace as kt
 from knowtrace.inference.methods.laplace import find_mode
-from knowtrace.inference.methods.whitening import Coordinates
+from knowtrace.inference.methods.whitening import coordinates_of, values_at
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.log_density import log_density
 from knowtrace.models.bkt.parameter_tables import parameter_table
@@ -46,22 +46,17 @@ def direct_log_posterior(log, design, coefficients, log_spreads):
 
 
 def test_the_samplers_coordinates_leave_the_posterior_unchanged(log, pooled):
-    at, design = Coordinates.of(pooled, find_mode(pooled, None)), pooled.predictor
-    size = design.size + len(design.varying)
-    target = at.target(pooled)
+    coordinates, design = coordinates_of(pooled, find_mode(pooled, None)), pooled.predictor
+    target = pooled.posterior(coordinates)
     gaps = []
-
-    def padded(own):
-        return np.pad(own, (0, len(at.table) - size))
-
-    for z in np.random.default_rng(0).normal(size=(3, size)):
-        values = at.values_at(padded(z))[:size]
-        jacobian = optimize.approx_fprime(z, lambda own: at.values_at(padded(own))[:size])
+    for z in np.random.default_rng(0).normal(size=(3, len(coordinates.centre))):
+        values = values_at(z, coordinates)
+        jacobian = optimize.approx_fprime(z, lambda position: values_at(position, coordinates))
         expected = direct_log_posterior(log, design, *np.split(values, [design.size])) + np.linalg.slogdet(jacobian)[1]
-        value, gradient = log_density(padded(z), *target)
+        value, gradient = log_density(z, *target)
         gaps.append(value - expected)
-        slopes = finite_differences(lambda own: log_density(padded(own), *target)[0], z)
-        np.testing.assert_allclose(gradient[:size], slopes, atol=1e-4)
+        slopes = finite_differences(lambda position: log_density(position, *target)[0], z)
+        np.testing.assert_allclose(gradient, slopes, atol=1e-4)
     assert np.ptp(gaps) < 1e-3
 
 

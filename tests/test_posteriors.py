@@ -73,18 +73,20 @@ def test_a_failing_skill_is_resampled_and_then_flagged(monkeypatch, small_log, f
 
     def spoiled(run, label):
         runs.append(run)
-        chains, position = sample(run, label), [own is runs[0].targets[1] for own in run.targets].index(True)
+        chains = sample(run, label)
+        position = [np.array_equal(target.ints, runs[0].targets[1].ints) for target in run.targets].index(True)
         if len(runs) <= faulty_rounds and fault == "diverges":
             chains["diverging"][position, 0, 0] = True
         elif len(runs) <= faulty_rounds:
-            chains["positions"][position, 0] -= 1
+            chains["positions"][position, 0] -= 3
         return chains
 
     monkeypatch.setattr(nutpie_sampler, "sample", spoiled)
     fit = kt.fit(small_log, retries=2)
     assert fit.diagnostics["retries"].sel(skill="skill-2") == retries
     assert fit.flagged().get("sampling") == flagged
-    assert runs[1].target_accept > runs[0].target_accept
+    if fault == "diverges":
+        assert runs[1].pace.target_accept > runs[0].pace.target_accept
     assert len(runs[1].targets) < len(runs[0].targets)
 
 

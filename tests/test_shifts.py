@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import knowtrace as kt
 from knowtrace.analysis.shifts import history
+from knowtrace.analysis.shifts.adjustment import Adjustment
 from knowtrace.analysis.shifts.checks import prior_sensitivity
-from knowtrace.analysis.shifts.counterfactuals import Adjustment
 from knowtrace.cli import main
 from knowtrace.inference.settings import PooledNuts, Request
 from knowtrace.models.bkt.pooled import terms as pooled_terms

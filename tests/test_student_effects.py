@@ -7,6 +7,7 @@ import knowtrace as kt
 from knowtrace.cli import main
 from knowtrace.inference.methods.laplace import find_mode
 from knowtrace.inference.methods.ridges import find_ridges
+from knowtrace.inference.methods.whitening import coordinates_of, positions_of, values_at
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
 from knowtrace.models.bkt.pooled.terms import PooledTerms
@@ -61,13 +62,22 @@ def test_a_ridge_has_the_width_of_the_dense_curvature(log):
     terms = PooledTerms.of(Design.of(kt.BKT(varies={"slip": kt.By("school", shared=True)}), schools))
     likelihood = PooledLikelihood(terms.predictor, terms.design.sequences)
     mode = find_mode(likelihood, None)
-    evaluate = likelihood.block(0, 5).evaluate
+    evaluate = likelihood.evaluate
     steps = 1e-5 * np.eye(len(mode.centre))
     curvature = np.array([evaluate(mode.centre - step)[1] - evaluate(mode.centre + step)[1] for step in steps]) / 2e-5
     curvature += np.diag(terms.predictor.prior_sds(mode.log_spreads) ** -2)
     widest = np.linalg.eigvalsh(mode.factor.T @ curvature @ mode.factor)[0] ** -0.5
     assert widest > 2
     assert find_ridges(likelihood, mode)[1].max() == pytest.approx(widest, rel=0.05)
+
+
+def test_a_chain_goes_on_from_the_same_values_in_new_coordinates(log):
+    terms = PooledTerms.of(Design.of(MODEL, log))
+    likelihood = PooledLikelihood(terms.predictor, terms.design.sequences)
+    coordinates = coordinates_of(likelihood, find_mode(likelihood, None))
+    assert len(coordinates.ridges.entries)
+    positions = np.random.default_rng(0).normal(size=(3, len(coordinates.centre)))
+    np.testing.assert_allclose(positions_of(values_at(positions, coordinates), coordinates), positions, atol=1e-6)
 
 
 def test_a_known_student_has_their_own_slip_and_a_new_one_the_populations(log, posterior):

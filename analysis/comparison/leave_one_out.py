@@ -1,6 +1,6 @@
 """Leave-one-student-out cross-validation of posteriors, by Pareto-smoothed importance sampling.
 
-Each student's score is arviz-stats' `loo` on arrays. The totals are taken here, because its `compare` cannot be
+The weights are from arviz-stats' `psislw`. The sums are taken here, because its `compare` cannot be
 imported beside ArviZ 0.x, and its versions differ in whether a standard error divides by n or by n - 1.
 """
 
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import logsumexp
 
 from knowtrace.datasets.log import Log
 from knowtrace.inference.bkt.result import BKTFit
@@ -67,7 +68,11 @@ def _by_student(fit: BKTFit, log: Log, progress: bool) -> _LeftOut:
     if "log_likelihood" not in fit.groups:
         fit = fit.with_log_likelihood(log, progress=progress)
     log_likelihood = fit.groups["log_likelihood"]["answers"].transpose(..., "chain", "draw").to_numpy()
+
+    def of_batch(by_student: Floats) -> Floats:
+        by_draw = by_student.reshape(len(by_student), -1)
+        log_weights, pareto_k = array_stats.psislw(by_draw)
+        return np.array([logsumexp(log_weights + by_draw, axis=1), pareto_k])
+
     batches = np.array_split(log_likelihood, math.ceil(len(log_likelihood) / _STUDENTS_PER_TASK))
-    by_batch = run_tasks(array_stats.loo, batches, "leaving students out" if progress else None)
-    elpd, pareto_k, _effective_parameters = np.hstack(by_batch)
-    return _LeftOut(elpd, pareto_k)
+    return _LeftOut(*np.hstack(run_tasks(of_batch, batches, "leaving students out" if progress else None)))

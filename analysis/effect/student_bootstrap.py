@@ -8,6 +8,7 @@ it. Where the model is not true, they widen as a cluster-robust interval does.
 A single Newton step for each draw would be quicker, but on real logs with many small skills it is far too sure.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,23 +34,17 @@ def bootstrap_mode(
 ) -> tuple[Floats, Floats]:
     """(draws, coefficients); and in the same draws, the change in the totals of (students, some) other figures."""
     draws, fewest_students, seed, label = resampling
-    sequences = likelihood.sequences
     predictor = likelihood.predictor
-    plan, root_of_sequence = sequences.plan(sequences.correct)
-    whole_log = likelihood.block(0, sequences.n_skills)
     prior_sds = predictor.prior_sds(mode.log_spreads)
-    n_students = sequences.n_students
+    n_students = likelihood.sequences.n_students
 
     def changes(draw: int) -> Floats:
         """Of the coefficients, and then of the totals."""
         rng = np.random.default_rng([seed, draw])
         times_drawn = np.bincount(rng.integers(n_students, size=n_students), minlength=n_students)
-        roots = plan.roots.copy()
-        roots[:, 1] = np.bincount(root_of_sequence, times_drawn[sequences.sequence_student])
-        roots.flags.writeable = False
-        resampled = whole_log._replace(plan=plan._replace(roots=roots))
+        evaluate = partial(likelihood.evaluate, pieces=likelihood.resampled(times_drawn))
         prior_means = rng.normal(predictor.prior_means, prior_sds)
-        stride = climb(resampled.evaluate, prior_means, prior_sds**-2, mode.centre, mode.factor)
+        stride = climb(evaluate, prior_means, prior_sds**-2, mode.centre, mode.factor)
         widening = np.sqrt(fewest_students / rng.chisquare(fewest_students - 1))
         return np.asarray(widening * np.append(mode.factor @ stride, (times_drawn - 1) @ by_student))
 

@@ -8,7 +8,6 @@ import pandas as pd
 from knowtrace.analysis.shifts.history import BREAK, REACH
 from knowtrace.datasets.log import Log
 from knowtrace.models.bkt.model import BKTST
-from knowtrace.models.bkt.pooled.linear_predictor import Term
 from knowtrace.models.bkt.pooled.skill_rates import condition_contrasts
 from knowtrace.models.bkt.variation import By, Covariate
 
@@ -70,11 +69,6 @@ def answer_covariates(history: pd.DataFrame, detailed: bool) -> pd.DataFrame:
         covariates[f"switch after {count}"] = (condition == "different") & (history["run"] == count)
         covariates[f"stay after {count}"] = (condition == "same") & (history["run"] == count)
     return pd.DataFrame(covariates).astype(float)
-
-
-def is_of_repeats(term: Term) -> bool:
-    """Whether a term is one of the effects of earlier templates, which are reported, and not a mere control."""
-    return (term.column or "").startswith(("same", "on same", "on back", "on switch", "on stay"))
 
 
 def _informative(covariates: pd.DataFrame) -> pd.DataFrame:

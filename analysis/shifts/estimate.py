@@ -11,9 +11,10 @@ import xarray as xr
 
 from knowtrace.analysis.model_entries import named_fits
 from knowtrace.analysis.result import stack
+from knowtrace.analysis.shifts.adjustment import Adjustment
 from knowtrace.analysis.shifts.assignment import assignment
 from knowtrace.analysis.shifts.checks import REPLICATES, prior_sensitivity, replicated_accuracy
-from knowtrace.analysis.shifts.counterfactuals import Adjustment
+from knowtrace.analysis.shifts.counterfactuals import DIFFERENT
 from knowtrace.analysis.shifts.decay_and_switching import decay_and_switching
 from knowtrace.analysis.shifts.history import comparable_skills, obstacle, shuffle_templates
 from knowtrace.analysis.shifts.model_free import model_free_shift
@@ -31,7 +32,7 @@ from knowtrace.inference.settings import Mode, Nuts, Request
 from knowtrace.models.bkt.model import BKTST
 
 #: For the placebo and the model of decay, unless the user says otherwise.
-_SIDE_SAMPLING: dict[str, Any] = {"chains": 2, "draws": 1000}
+_SIDE_SAMPLING: dict[str, Any] = {"chains": 2, "draws": 600}
 
 
 @dataclass(frozen=True)
@@ -130,13 +131,12 @@ def shifts(
 
     adjusted = fitted["adjusted"]
     paper = {name: ready.get(name) or fitted[name] for name in methods}
-    different = adjusted.rates_given("different")
-    shift = adjusted.rates_given("same") - different
+    shift = adjusted.shift()
     estimates = {"adjusted": over_skills(shift), **_model_free(adjusted, shift, seed)} | {
         f"unadjusted, {name}": unadjusted_estimate(unadjusted, skills) for name, unadjusted in paper.items()
     }
     groups = {
-        "posterior": xr.Dataset({"shift": shift, "different": different}).astype(np.float32),
+        "posterior": xr.Dataset({"shift": shift, "different": adjusted.rates[DIFFERENT]}).astype(np.float32),
         "population": adjusted.draws.population(),
         "assignment": assignment(adjusted.history, seed),
         "parameters": paper_parameters(paper, used),
@@ -148,7 +148,7 @@ def shifts(
         estimates["placebo, adjusted"] = over_skills(placebo.shift())
         estimates["placebo, unadjusted"] = unadjusted_estimate(fitted["plain placebo"], placebo.sequences.log.skills)
     if checks:
-        groups |= decay_and_switching(fitted["history"])
+        groups |= decay_and_switching(fitted["history"].history, fitted["history"].rates)
         if method == "nuts":
             groups["sensitivity"] = prior_sensitivity(adjusted.draws, shift.mean("skill"))
         replicated = given if ready else [*given, next(iter(paper.values()))]
@@ -203,7 +203,7 @@ def _replicates(adjusted: Adjustment, others: Iterable[BKTFit], seed: int, label
     for name, other in named_fits(other for other in others if not other.model.varied).items():
         applied = other.rate_table(REPLICATES).apply(adjusted.sequences.log)
         models[name] = (applied.sequences, np.moveaxis(applied.rates, -1, 0))
-    predictor = adjusted.likelihood.predictor
+    predictor = adjusted.draws.predictor
     draws = adjusted.draws.coefficients.reshape(-1, predictor.size)
     models["adjusted"] = (adjusted.sequences, predictor.rates(draws[spaced(len(draws), REPLICATES)]))
     return replicated_accuracy(models, adjusted.history, seed, label)

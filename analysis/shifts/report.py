@@ -205,7 +205,7 @@ def _convergence(shifts: Shifts) -> list[Block]:
         "divergences": ("divergences", whole),
         "retries": ("retries", whole),
     }
-    caption = "The pooled fits' checks, on the means and spreads of the effects of earlier templates."
+    caption = "The pooled fits' checks, on the means over skills that are reported from each."
     blocks: list[Block] = [
         Heading("Convergence"),
         Table("convergence", caption, shifts.convergence, formatted(shifts.convergence, columns)),

@@ -11,11 +11,11 @@ from knowtrace.inference.parallel.threads import check_stop, run_tasks
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.fitted_rates import Applied
 from knowtrace.models.bkt.sequences import Sequences
-from knowtrace.models.bkt.stop_rules import Habits
+from knowtrace.models.bkt.stop_rules import Habits, replicate_once
 from knowtrace.models.hmm.likelihood import sequence_log_likelihoods
-from knowtrace.models.runtime.compilation import Floats, Ints
+from knowtrace.models.runtime.compilation import Floats, Ints, compiled
 
-_DRAWS_AT_ONCE = 50
+_DRAWS_AT_ONCE = 250
 _UNITS = 2.0**30
 _SEQUENCES_AT_ONCE = 100_000
 
@@ -31,11 +31,21 @@ def planned_log_likelihood(design: Design, draws: Floats, label: str | None) -> 
         batch = slice(start, start + _DRAWS_AT_ONCE)
         for skill_draws, students, (plan, root_of_sequence) in zip(draws, students_by_skill, plans, strict=True):
             tables = np.ascontiguousarray(design.model.rates(skill_draws[batch]))
-            by_root = np.array([sequence_log_likelihoods(rates, *plan) for rates in tables])
-            totals[batch, students] += by_root[:, root_of_sequence]
+            _add_by_student(tables, *plan, root_of_sequence, students, totals[batch])
 
     run_tasks(add, range(0, len(totals), _DRAWS_AT_ONCE), label)
     return totals
+
+
+@compiled
+def _add_by_student(
+    rates: Floats, pairs: Ints, roots: Ints, root_of_sequence: Ints, students: Ints, totals: Floats
+) -> None:
+    """Add one skill's log-likelihoods at (draws, classes, 5) rates to the (draws, students) totals."""
+    for draw in range(len(rates)):
+        by_root = sequence_log_likelihoods(rates[draw], pairs, roots)
+        for sequence, student in enumerate(students):
+            totals[draw, student] += by_root[root_of_sequence[sequence]]
 
 
 def filtered_log_likelihood(applied: Applied, label: str | None) -> Floats:
@@ -90,6 +100,8 @@ def tally(
     habits = Habits.of(sequences, stratum)
     n_sequences = len(habits.first_cell)
     n_kinds = n_sequences if kind is None else kind.max() + 1
+    kinds = np.zeros(0, np.int32) if kind is None else kind.astype(np.int32)
+    class_index = sequences.class_index.astype(np.int32)
     at_once = max(1, _SEQUENCES_AT_ONCE // n_sequences)
     batches = [rates[start : start + at_once] for start in range(0, len(rates), at_once)]
 
@@ -97,10 +109,9 @@ def tally(
         copies, batch_seed = task
         rng = np.random.default_rng(batch_seed)
         wrong_and_right = np.zeros((len(copies), n_kinds, 2), np.int32)
-        for copy, sequence, like, correct in habits.replicate(copies, sequences.class_index, rng):
+        for copy, counts in zip(copies, wrong_and_right, strict=True):
             check_stop()
-            cell = copy * n_kinds + (sequence if kind is None else kind[like])
-            np.add.at(wrong_and_right.ravel(), 2 * cell + correct, np.int32(1))
+            replicate_once(habits, np.ascontiguousarray(copy), class_index, kinds, counts, rng)
         return np.array([wrong_and_right.sum(axis=2, dtype=np.int32), wrong_and_right[..., 1]])
 
     return np.concatenate(run_tasks(count, list(zip(batches, seed.spawn(len(batches)), strict=True)), label), 1)

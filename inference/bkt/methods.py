@@ -3,16 +3,16 @@
 from knowtrace.datasets.log import Log
 from knowtrace.inference.bkt.unpooled import fit_unpooled
 from knowtrace.inference.result import Groups
-from knowtrace.inference.settings import Em, Method, Mode, Nuts, PooledNuts, PooledSvi, Request, Search, Svi
+from knowtrace.inference.settings import Em, Importance, Method, Mode, Nuts, PooledNuts, PooledSvi, Request, Search, Svi
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.model import BKT
 
-_NUTPIE = ("pymc", "pytensor", "nutpie")
-_SAMPLERS = {"fused": _NUTPIE, "pymc": _NUTPIE, "numpyro": ("numpyro", "jax")}
+_SAMPLERS = {"fused": ("nutpie",), "pymc": ("pymc", "pytensor", "nutpie"), "numpyro": ("numpyro", "jax")}
 _OPTAX = {"numpyro": ("numpyro", "jax", "optax")}
 
 UNPOOLED = {
     "nuts": Method(Nuts, _SAMPLERS),
+    "importance": Method(Importance, {"fused": ("arviz-stats", "nutpie")}),
     "em": Method(Em, {"numba": ()}),
     "map": Method(Search, {"numba": ()}),
     "svi": Method(Svi, _OPTAX),

@@ -73,8 +73,7 @@ def pooled_groups(
 def _diagnostics(design: Design, likelihood: PooledLikelihood, draws: PooledDraws, values: Floats) -> xr.Dataset:
     n_skills, n_chains, _, n_parameters = values.shape
     centre = draws.coefficients.mean(axis=(0, 1))
-    log_likelihood = [block.evaluate(centre[block.columns])[0] for block in likelihood.skill_blocks]
-    checks = {"log_likelihood": np.array(log_likelihood)}
+    checks = {"log_likelihood": likelihood.by_skill(centre)}
     failed = np.full(n_skills, not draws.sound)
     if draws.statistics:
         checks |= _checked(values, draws) | {"retries": np.full(n_skills, draws.checks["retries"])}

@@ -34,9 +34,13 @@ def fit_unpooled(design: Design, request: Request) -> dict[str, xr.Dataset]:
 def _estimate(design: Design, batch: SkillBatch, request: Request) -> Estimate:
     # The samplers' libraries take seconds to import, so only the chosen one is.
     if request.method == "nuts":
-        from knowtrace.inference.methods.nuts import sample_skills
+        from knowtrace.inference.methods.skill_nuts import sample_skills
 
         estimate = sample_skills(design, batch, request)
+    elif request.method == "importance":
+        from knowtrace.inference.methods.importance import importance_sample
+
+        estimate = importance_sample(design, batch, request)
     elif request.method == "svi":
         from knowtrace.inference.methods.svi import approximate_skills
 

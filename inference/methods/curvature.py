@@ -1,122 +1,266 @@
 """The curvature of a pooled model's posterior, for Laplace's approximation.
 
 Skills are independent given the population means, so all the linear algebra goes skill by skill. Within a skill, a
-*wide* term has too many levels to follow their correlations with each other, and the other coefficients are *narrow*.
-Levels that all skills share are wide too. The ties that they make between skills are left to `ridges.py`.
+*wide* term has too many levels to follow their correlations with each other. Levels that all skills share are wide too.
+The ties that they make between skills are left to `ridges.py`.
+
+The skill's other *effects* are narrow. It has one for each population mean, in which its own deviation from that mean
+is included, and one for each level of its other terms.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from knowtrace.inference.parallel.threads import run_tasks
-from knowtrace.models.bkt.pooled.likelihood import Block, PooledLikelihood
-from knowtrace.models.bkt.pooled.linear_predictor import LinearPredictor
-from knowtrace.models.runtime.compilation import Floats, Ints
+from knowtrace.inference.parallel.threads import check_stop, run_tasks
+from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
+from knowtrace.models.runtime.compilation import Bools, Floats, Ints
 
 _NUDGE = 1e-5
 _PROBES = 2
-_NARROW = -1
+_WIDE = -1
+#: Threads pay for a likelihood of so many symbols.
+_WORTH_THREADS = 20_000
 
 
 class Curvature(NamedTuple):
-    """Of one skill's log-likelihood: among its narrow coefficients, from each wide one to those, and along each."""
+    """Of the log-likelihood, with a column for each of `Effects.members`.
 
-    narrow: Floats
-    cross: Floats
-    wide: Floats
-
-
-class _Patch(NamedTuple):
-    """A dense part of a sparse matrix."""
-
-    rows: Ints
-    columns: Ints
-    values: Floats
-
-
-def measure_curvature(likelihood: PooledLikelihood, centre: Floats, on_threads: bool) -> list[Curvature]:
-    """For each skill, by finite differences of its gradient."""
-    wide_term = _wide_terms(likelihood.predictor)
-
-    def measure(block: Block) -> Curvature:
-        return _of_skill(block, centre[block.columns], wide_term[block.columns])
-
-    return run_tasks(measure, likelihood.skill_blocks) if on_threads else list(map(measure, likelihood.skill_blocks))
-
-
-def covariance_root(
-    likelihood: PooledLikelihood, curvatures: Sequence[Curvature], precision: Floats
-) -> tuple[sparse.csr_array, Floats]:
-    """A square root of the posterior covariance, and the diagonal of the likelihood's curvature.
-
-    The root draws the population means, then each skill's narrow deviations given those, then its wide ones.
+    Attributes:
+        to_effects: (effects, members). From each member to the narrow effects of its skill.
+        along: Along each wide member itself.
     """
-    is_wide = _wide_terms(likelihood.predictor) != _NARROW
-    size = len(is_wide)
-    n_means = len(likelihood.predictor.centred)
-    means = slice(n_means)
-    others = slice(n_means, None)
-    mean_precision = np.diag(precision[means])
-    information = np.zeros(size)
-    for block, curvature in zip(likelihood.skill_blocks, curvatures, strict=True):
-        information[block.columns[is_wide[block.columns]]] += curvature.wide
-    roots, given_means, given_narrow = [], [], []
-    for block, curvature in zip(likelihood.skill_blocks, curvatures, strict=True):
-        narrow = block.columns[~is_wide[block.columns]]
-        wide = block.columns[is_wide[block.columns]]
+
+    to_effects: Floats
+    along: Floats
+
+
+class Root(NamedTuple):
+    """A Gaussian, in stages: the population means, each skill's narrow deviations given those, and then the wide ones.
+
+    Attributes:
+        within, within_inverse: A triangular square root of each stage's covariance, and its inverse.
+        given_means, given_narrow: How the later stages' means follow the earlier coefficients.
+    """
+
+    within: sparse.csr_array
+    within_inverse: sparse.csr_array
+    given_means: sparse.csr_array
+    given_narrow: sparse.csr_array
+
+    def factor(self) -> sparse.csr_array:
+        """A square root of the whole covariance."""
+        narrow = self.within + self.given_means @ self.within
+        return sparse.csr_array(narrow + self.given_narrow @ narrow)
+
+    def inverse(self) -> sparse.csr_array:
+        return sparse.csr_array(self.within_inverse - self.within_inverse @ (self.given_means + self.given_narrow))
+
+
+class _Group(NamedTuple):
+    """Skills with as many narrow effects. Each array has a row for each skill.
+
+    Attributes:
+        members: The effects' positions in `Effects.members`.
+        deviations, effect_of: The skill's narrow coefficients, and the effect that each is part of.
+    """
+
+    skills: Ints
+    members: Ints
+    deviations: Ints
+    effect_of: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """How a likelihood's coefficients fall into skills and effects."""
+
+    likelihood: PooledLikelihood
+
+    def curvature(self, centre: Floats) -> Curvature:
+        """By finite differences of the gradient, in all skills at once.
+
+        The curvature along wide coefficients is from a few random steps along each wide term (Bekas et al., 2007).
+        """
+        coefficient = self.members["coefficient"].to_numpy()
+
+        def gradient(direction: Floats | float) -> Floats:
+            check_stop()
+            return np.asarray(self._to_members @ self.likelihood.evaluate_by_addend(centre + _NUDGE * direction)[1])
+
+        n_effects = self._effect.max() + 1
+        axes = [np.where(self._is_twin, 0.0, self._effect == effect) for effect in range(n_effects)]
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(centre)))
+        wide_terms = np.unique(self._term[self._effect == _WIDE])
+        probes = [np.where(self._term == term, sign, 0.0) for term in wide_terms for sign in signs]
+        on_threads = len(self.likelihood.pieces.symbols) > _WORTH_THREADS
+        nudged = run_tasks(gradient, axes + probes) if on_threads else list(map(gradient, axes + probes))
+        bends = (gradient(0.0) - np.array(nudged)) / _NUDGE
+        along = np.zeros(len(coefficient))
+        for bend, probe in zip(bends[n_effects:], probes, strict=True):
+            along += bend * probe[coefficient] / _PROBES
+        return Curvature(bends[:n_effects], along)
+
+    def covariance_root(self, curvature: Curvature, precision: Floats) -> Root:
+        """Of the posterior, given each coefficient's prior precision."""
+        size = len(precision)
+        n_means = self._n_means
+        means = np.arange(n_means)
+        is_wide = self._effect == _WIDE
+        wide_members = self.members[self.members["effect"] == _WIDE]
+        wide = wide_members["coefficient"].to_numpy()
+        wide_precision = precision + np.bincount(wide, curvature.along[wide_members.index].clip(0), size)
         # The wide coefficients are integrated out first. Given the others, they are taken to be independent.
-        wide_response = -curvature.cross / (information[wide] + precision[wide])[:, None]
-        # Away from the mode a mixture's likelihood can curve upwards. There the prior alone sets the scale.
-        symmetric = (curvature.narrow + curvature.narrow.T) / 2
-        values, vectors = np.linalg.eigh(symmetric + curvature.cross.T @ wide_response)
-        hessian = vectors * values.clip(0) @ vectors.T
-        information[narrow] += hessian.diagonal()
-        root = _inverse_root(hessian[others, others] + np.diag(precision[narrow[others]]))
-        narrow_response = -root @ (root.T @ hessian[others, means])
-        mean_precision += hessian[means, means] + hessian[means, others] @ narrow_response
-        roots.append(_Patch(narrow[others], narrow[others], root))
-        given_means.append(_Patch(narrow[others], narrow[means], narrow_response))
-        given_narrow.append(_Patch(wide, narrow, wide_response))
-    mean_root = _Patch(np.arange(n_means), np.arange(n_means), _inverse_root(mean_precision))
-    wide_sds = np.where(is_wide, (information + precision) ** -0.5, 0.0)
-    factor = _scattered([mean_root, *roots], size) + sparse.diags_array(wide_sds)
-    for responses in (given_means, given_narrow):
-        factor += _scattered(responses, size) @ factor
-    return sparse.csr_array(factor), information
+        cross = curvature.to_effects[:, wide_members.index].T
+        wide_response = -cross / wide_precision[wide, None]
+        first_wide = np.searchsorted(wide_members["skill"], np.arange(self.likelihood.sequences.n_skills + 1))
+
+        mean_precision = np.diag(precision[means])
+        stages, given_means = [], []
+        for group in self._groups:
+            effects = slice(group.members.shape[1])
+            hessian = curvature.to_effects[effects, group.members].swapaxes(0, 1)
+            hessian = (hessian + hessian.mT) / 2
+            for place in np.flatnonzero(np.diff(first_wide)[group.skills]):
+                rows = slice(*first_wide[group.skills[place] :][:2])
+                hessian[place] += cross[rows, effects].T @ wide_response[rows, effects]
+            # Away from the mode a mixture's likelihood can curve upwards. There the prior alone sets the scale.
+            values, vectors = np.linalg.eigh(hessian)
+            hessian = vectors * values.clip(0)[:, None] @ vectors.mT
+            of_deviations = np.take_along_axis(hessian, group.effect_of[..., None], axis=1)
+            among_deviations = np.take_along_axis(of_deviations, group.effect_of[:, None], axis=2)
+            prior = precision[group.deviations, None] * np.eye(group.deviations.shape[1])
+            root, inverse = _roots(among_deviations + prior)
+            to_means = of_deviations[..., :n_means]
+            response = -root @ (root.mT @ to_means)
+            mean_precision += (hessian[:, :n_means, :n_means] + to_means.mT @ response).sum(axis=0)
+            stages.append((group.deviations, root, inverse))
+            given_means.append((group.deviations[..., None], means, response))
+
+        stages.append((means[None], *_roots(mean_precision[None])))
+        stages.append((np.flatnonzero(is_wide)[:, None], *_roots(wide_precision[is_wide, None, None])))
+        shape = (size, size)
+        return Root(
+            within=_scattered([(rows[..., None], rows[:, None], root) for rows, root, _ in stages], shape),
+            within_inverse=_scattered([(rows[..., None], rows[:, None], root) for rows, _, root in stages], shape),
+            given_means=_scattered(given_means, shape),
+            given_narrow=self._given_narrow(wide, wide_members["skill"].to_numpy(), wide_response),
+        )
+
+    def _given_narrow(self, wide: Ints, skill: Ints, response: Floats) -> sparse.csr_array:
+        """From each wide member's response to the effects of its skill, to a matrix among the coefficients."""
+        size = len(self._effect)
+        n_effects = response.shape[1]
+        n_slots = self.likelihood.sequences.n_skills * n_effects
+        to_effects = _scattered(
+            [(wide[:, None], skill[:, None] * n_effects + np.arange(n_effects), response)], (size, n_slots)
+        )
+        means = np.arange(self._n_means)
+        parts = []
+        for group in self._groups:
+            first_slot = group.skills[:, None] * n_effects
+            parts += [(first_slot + means, means, 1.0), (first_slot + group.effect_of, group.deviations, 1.0)]
+        return sparse.csr_array(to_effects @ _scattered(parts, (n_slots, size)))
+
+    @cached_property
+    def members(self) -> pd.DataFrame:
+        """Each `skill`'s narrow effects, and the wide coefficients that bear on it, as a `coefficient` and `effect`."""
+        size = len(self._effect)
+        skill, coefficient = np.divmod(self._member_keys, size)
+        return pd.DataFrame({"skill": skill, "coefficient": coefficient, "effect": self._effect[coefficient]})
+
+    @cached_property
+    def _n_means(self) -> int:
+        return len(self.likelihood.predictor.centred)
+
+    @cached_property
+    def _term(self) -> Ints:
+        """Each coefficient's position in `varying`, or -1 for a population mean."""
+        return np.append(np.full(self._n_means, -1), self.likelihood.predictor.spread_of)
+
+    @cached_property
+    def _twin_of(self) -> Ints:
+        """For a skill's deviation from a population mean, that mean's position; and -1 for other coefficients."""
+        predictor = self.likelihood.predictor
+        means = [predictor.centred.index(term) if term.mean else -1 for term in predictor.varying]
+        return np.array([*means, -1])[self._term]
+
+    @cached_property
+    def _is_twin(self) -> Bools:
+        return np.asarray(self._twin_of >= 0)
+
+    @cached_property
+    def _effect(self) -> Ints:
+        """Each coefficient's effect within its skill, or `_WIDE`."""
+        predictor = self.likelihood.predictor
+        is_wide = np.array([*(term.wide for term in predictor.varying), False])[self._term]
+        effect = np.where(is_wide, _WIDE, self._twin_of)
+        effect[: self._n_means] = np.arange(self._n_means)
+        levels = np.flatnonzero((self._term >= 0) & ~is_wide & ~self._is_twin)
+        skill = predictor.skill_of[levels - self._n_means]
+        effect[levels] = self._n_means + np.arange(len(levels)) - np.searchsorted(skill, skill)
+        return effect
+
+    @cached_property
+    def _member_keys(self) -> Ints:
+        """Skill times the number of coefficients, plus coefficient, in order."""
+        size = len(self._effect)
+        predictor = self.likelihood.predictor
+        means = np.arange(self.likelihood.sequences.n_skills)[:, None] * size + np.arange(self._n_means)
+        deviations = predictor.skill_of * size + np.arange(self._n_means, size)
+        own_levels = deviations[(predictor.skill_of >= 0) & ~self._is_twin[self._n_means :]]
+        return np.unique(np.concatenate([means.ravel(), own_levels, self._entries[1]]))
+
+    @cached_property
+    def _entries(self) -> tuple[Ints, Ints, Floats]:
+        """The likelihood's matrix without the twins: each entry's row, member's key and weight."""
+        matrix = self.likelihood.addends.matrix.tocoo()
+        is_kept = ~self._is_twin[matrix.col]
+        rows = matrix.row[is_kept]
+        return (
+            rows,
+            self.likelihood.addends.skill_of_row[rows] * len(self._effect) + matrix.col[is_kept],
+            matrix.data[is_kept],
+        )
+
+    @cached_property
+    def _to_members(self) -> sparse.csr_array:
+        """From a gradient in the addends to one in the members."""
+        addend, keys, weights = self._entries
+        shape = (len(self._member_keys), self.likelihood.addends.matrix.shape[0])
+        return sparse.csr_array((weights, (np.searchsorted(self._member_keys, keys), addend)), shape)
+
+    @cached_property
+    def _groups(self) -> list[_Group]:
+        narrow_members = self.members[self.members["effect"] != _WIDE]
+        member_skill = narrow_members["skill"].to_numpy()
+        deviations = self._n_means + np.flatnonzero(self._effect[self._n_means :] != _WIDE)
+        deviation_skill = self.likelihood.predictor.skill_of[deviations - self._n_means]
+        n_effects = np.bincount(member_skill)
+        groups = []
+        for count in np.unique(n_effects):
+            skills = np.flatnonzero(n_effects == count)
+            members = narrow_members.index[n_effects[member_skill] == count].to_numpy().reshape(len(skills), -1)
+            of_skills = deviations[n_effects[deviation_skill] == count].reshape(len(skills), -1)
+            groups.append(_Group(skills, members, of_skills, self._effect[of_skills]))
+        return groups
 
 
-def _wide_terms(predictor: LinearPredictor) -> Ints:
-    """For each coefficient of a wide term, that term's position in `varying`; and `_NARROW` for the others."""
-    is_wide = np.array([term.wide for term in predictor.varying])[predictor.spread_of]
-    return np.append(np.full(len(predictor.centred), _NARROW), np.where(is_wide, predictor.spread_of, _NARROW))
+def _scattered(patches: Sequence[tuple[Ints, Ints, Floats | float]], shape: tuple[int, int]) -> sparse.csr_array:
+    """A matrix from some rows, columns and values, which broadcast against each other."""
+    broadcast = [np.broadcast_arrays(*patch) for patch in patches]
+    rows, columns, values = (np.concatenate(arrays, axis=None) for arrays in zip(*broadcast, strict=True))
+    is_entry = values != 0
+    return sparse.csr_array((values[is_entry], (rows[is_entry], columns[is_entry])), shape)
 
 
-def _of_skill(block: Block, centre: Floats, wide_term: Ints) -> Curvature:
-    """The curvature along wide coefficients is from a few random steps along each wide term (Bekas et al., 2007)."""
-    is_wide = wide_term != _NARROW
-    narrow = np.flatnonzero(~is_wide)
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(wide_term)))
-    axes = np.zeros((len(narrow), len(wide_term)))
-    axes[np.arange(len(narrow)), narrow] = 1
-    probes = (np.where(wide_term == term, signs, 0.0) for term in np.unique(wide_term[is_wide]))
-    directions = np.vstack([axes, *probes])
-    nudged_gradients = np.array([block.evaluate(centre + _NUDGE * direction)[1] for direction in directions])
-    bends = (block.evaluate(centre)[1] - nudged_gradients) / _NUDGE
-    along_axes = bends[: len(narrow)]
-    diagonal = (bends * directions)[len(narrow) :].sum(axis=0) / _PROBES
-    return Curvature(along_axes[:, narrow], along_axes[:, is_wide].T, diagonal[is_wide].clip(0))
-
-
-def _scattered(patches: Sequence[_Patch], size: int) -> sparse.csr_array:
-    values = np.concatenate([patch.values.ravel() for patch in patches])
-    rows = np.concatenate([np.repeat(patch.rows, len(patch.columns)) for patch in patches])
-    columns = np.concatenate([np.tile(patch.columns, len(patch.rows)) for patch in patches])
-    return sparse.csr_array((values, (rows, columns)), (size, size))
-
-
-def _inverse_root(precision: Floats) -> Floats:
-    """A triangular R for which `R @ R.T` is the inverse."""
-    return np.linalg.inv(np.linalg.cholesky(precision).T)
+def _roots(precision: Floats) -> tuple[Floats, Floats]:
+    """A lower triangular R for which `R @ R.T` is the inverse, and the inverse of R."""
+    backwards = np.linalg.cholesky(np.flip(precision, (-2, -1)), upper=True)
+    inverse = np.flip(backwards, (-2, -1))
+    return np.tril(np.linalg.inv(inverse)), inverse

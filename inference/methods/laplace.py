@@ -11,11 +11,11 @@ import numpy as np
 from scipy import optimize, sparse
 from threadpoolctl import threadpool_limits
 
-from knowtrace.inference.methods.curvature import covariance_root, measure_curvature
+from knowtrace.inference.methods.curvature import Curvature, Effects
 from knowtrace.inference.parallel.checkpoints import Arrays
 from knowtrace.inference.parallel.tasks import run_whole
-from knowtrace.inference.parallel.threads import batches, check_stop, progress_bar, run_tasks
-from knowtrace.models.bkt.pooled.likelihood import Block, PooledLikelihood
+from knowtrace.inference.parallel.threads import check_stop, progress_bar
+from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
 from knowtrace.models.bkt.pooled.linear_predictor import LinearPredictor
 from knowtrace.models.runtime.compilation import Floats
 
@@ -29,22 +29,17 @@ _STALE = 0.4
 _FRESH = 0.1
 #: A search that takes more rounds than this may be circling after stale curvature, and measures it in every round.
 _USUAL_ROUNDS = 15
-#: So many classes are worth a thread, and few enough for the processor's cache.
-_CLASSES_IN_A_PART = 4096
+_DRAWS_FOR_CURVATURE = 16
 
 Evaluate = Callable[[Floats], tuple[float, Floats]]
 
 
 class Gaussian(NamedTuple):
-    """Coefficients are about `centre + factor @ z` for standard normal z.
-
-    Attributes:
-        information: The likelihood's curvature along each coefficient.
-    """
+    """Coefficients are about `centre + factor @ z` for standard normal z. `inverse` is that of the factor."""
 
     centre: Floats
     factor: sparse.csr_array
-    information: Floats
+    inverse: sparse.csr_array
     log_spreads: Floats
     converged: bool
 
@@ -52,32 +47,25 @@ class Gaussian(NamedTuple):
 def find_mode(likelihood: PooledLikelihood, label: str | None) -> Gaussian:
     mode = run_whole(_mode, likelihood, label=label)
     size = likelihood.predictor.size
-    factor = sparse.csr_array((mode["entries"], mode["columns"], mode["starts"]), (size, size))
-    return Gaussian(mode["centre"], factor, mode["information"], mode["log_spreads"], bool(mode["converged"]))
+    roots = sparse.csr_array((mode["entries"], mode["columns"], mode["starts"]), (2 * size, size))
+    return Gaussian(mode["centre"], roots[:size], roots[size:], mode["log_spreads"], bool(mode["converged"]))
 
 
-def evaluator(likelihood: PooledLikelihood) -> Evaluate:
-    """A function from coefficients to the log-likelihood and its gradient, which takes runs of skills on threads."""
-    runs = batches(np.diff(likelihood.first_class), _CLASSES_IN_A_PART)
-    blocks = [likelihood.block(skills.start, skills.stop) for skills in runs]
-
-    def evaluate(coefficients: Floats) -> tuple[float, Floats]:
-        def of_block(block: Block) -> tuple[float, Floats]:
-            return block.evaluate(coefficients[block.columns])
-
-        results = run_tasks(of_block, blocks) if len(blocks) > 1 else [of_block(blocks[0])]
-        gradient = np.zeros_like(coefficients)
-        for block, (_, block_gradient) in zip(blocks, results, strict=True):
-            gradient[block.columns] += block_gradient
-        return sum(value for value, _ in results), gradient
-
-    return evaluate
+def gaussian_of_draws(likelihood: PooledLikelihood, draws: Floats) -> Gaussian:
+    """From (draws, coefficients and log-spreads), the Gaussian at their mean, with their mean curvature."""
+    predictor = likelihood.predictor
+    centre, log_spreads = np.split(draws.mean(axis=0), [predictor.size])
+    effects = Effects(likelihood)
+    spaced_draws = draws[:: -(-len(draws) // _DRAWS_FOR_CURVATURE), : predictor.size]
+    curvatures = zip(*map(effects.curvature, spaced_draws), strict=True)
+    curvature = Curvature(*(np.mean(arrays, axis=0) for arrays in curvatures))
+    root = effects.covariance_root(curvature, predictor.prior_sds(log_spreads) ** -2)
+    return Gaussian(centre, root.factor(), root.inverse(), log_spreads, converged=True)
 
 
 def _mode(likelihood: PooledLikelihood, label: str | None = None) -> Arrays:
     predictor = likelihood.predictor
-    evaluate = evaluator(likelihood)
-    on_threads = len(predictor.classes) > _CLASSES_IN_A_PART
+    effects = Effects(likelihood)
     centre = predictor.prior_means
     log_spreads = predictor.log_spread_medians
     factor = sparse.diags_array(0.2 * predictor.prior_sds(log_spreads)).tocsr()
@@ -87,13 +75,14 @@ def _mode(likelihood: PooledLikelihood, label: str | None = None) -> Arrays:
     with threadpool_limits(1, "blas"), progress_bar(label, None, "round") as bar:
         for round_number in range(_MOST_ROUNDS):
             precision = predictor.prior_sds(log_spreads) ** -2
-            stride = climb(evaluate, predictor.prior_means, precision, centre, factor)
+            stride = climb(likelihood.evaluate, predictor.prior_means, precision, centre, factor)
             centre = centre + factor @ stride
             drift += np.sqrt(np.mean(stride**2))
             if drift > _STALE or round_number >= _USUAL_ROUNDS:
-                curvatures = measure_curvature(likelihood, centre, on_threads)
+                curvature = effects.curvature(centre)
                 drift = 0.0
-            factor, information = covariance_root(likelihood, curvatures, precision)
+            root = effects.covariance_root(curvature, precision)
+            factor = root.factor()
             step = _spread_step(predictor, log_spreads, centre, factor, precision)
             bar.update()
             if max(np.abs(step).max(), np.abs(stride).max() / 10) < _SETTLED:
@@ -102,8 +91,9 @@ def _mode(likelihood: PooledLikelihood, label: str | None = None) -> Arrays:
                     break
                 drift = np.inf
             log_spreads = log_spreads + step
-    mode = {"centre": centre, "information": information, "log_spreads": log_spreads, "converged": np.array(converged)}
-    return mode | {"entries": factor.data, "columns": factor.indices, "starts": factor.indptr}
+    mode = {"centre": centre, "log_spreads": log_spreads, "converged": np.array(converged)}
+    roots = sparse.csr_array(sparse.vstack([factor, root.inverse()]))
+    return mode | {"entries": roots.data, "columns": roots.indices, "starts": roots.indptr}
 
 
 def _spread_step(

@@ -49,6 +49,17 @@ class Modes:
     def best(self) -> Floats:
         return np.asarray(self.ends[np.arange(len(self.ends)), self.heights.argmax(axis=1)])
 
+    def rivals(self, count: int, within: float) -> Floats:
+        """(skills, count, parameters): the best end, and then those furthest apart that are `within` of its height."""
+        logits = np.log(self.ends / (1 - self.ends))
+        skill = np.arange(len(logits))
+        distance = np.where(self.heights > self.heights.max(axis=1, keepdims=True) - within, np.inf, -1.0)
+        chosen = [self.heights.argmax(axis=1)]
+        while len(chosen) < count:
+            distance = np.minimum(distance, np.linalg.norm(logits - logits[skill, chosen[-1], None], axis=-1))
+            chosen.append(distance.argmax(axis=1))
+        return np.asarray(self.ends[skill[:, None], np.transpose(chosen)])
+
 
 class _Rules(NamedTuple):
     """Whether a climb keeps guess + slip below 1, and when it stops."""

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpyro.infer.hmc import hmc
 
-from knowtrace.inference.methods.sampler_runs import STATISTICS, Chain, Run
+from knowtrace.inference.methods.sampler_runs import STATISTICS, Chain, Run, thinned
 from knowtrace.inference.parallel.checkpoints import Arrays
 from knowtrace.inference.parallel.threads import check_stop
 from knowtrace.models.bkt.numpyro_model import log_density_at
@@ -27,23 +27,24 @@ def sample(run: Run, label: str | None) -> Arrays:
 @fixed_jax(double=True)
 def _chains(chains: list[Chain]) -> Arrays:
     (chain,) = chains
+    pace = chain.pace
     with TRACING:
-        start, advance = _compiled(chain.target, len(chain.start), chain.warmup, chain.target_accept)
-    kept = {name: np.empty((1, chain.steps), dtype) for name, dtype in STATISTICS.items()}
-    kept["positions"] = np.empty((1, chain.steps, len(chain.start)))
+        start, advance = _compiled(chain.target, len(chain.start), pace.warmup, pace.target_accept, pace.doublings)
+    kept = {name: np.empty((1, pace.transitions), dtype) for name, dtype in STATISTICS.items()}
+    kept["positions"] = np.empty((1, pace.transitions, len(chain.start)))
     state = start(chain.start, np.uint32(chain.seed))
-    for step in range(-chain.warmup, chain.steps):
+    for step in range(-pace.warmup, pace.transitions):
         check_stop()
         state, record = jax.block_until_ready(advance(state))
         if step >= 0:
             for name, value in record.items():
                 kept[name][0, step] = value
-    return kept
+    return thinned(kept, pace.thin)
 
 
 @lru_cache(maxsize=4)
 def _compiled(
-    program: Program, size: int, warmup: int, target_accept: float
+    program: Program, size: int, warmup: int, target_accept: float, doublings: int
 ) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """A function that starts a chain from a position and a seed, and one that makes a transition."""
     begin, transition = hmc(lambda position: -log_density_at(program, position))
@@ -56,6 +57,7 @@ def _compiled(
             dense_mass=size <= _MOST_DENSE,
             target_accept_prob=target_accept,
             trajectory_length=None,
+            max_tree_depth=doublings,
             rng_key=jax.random.key(seed),
         )
 

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 from scipy.sparse.linalg import lobpcg
 
-from knowtrace.inference.methods.laplace import Gaussian, evaluator
+from knowtrace.inference.methods.laplace import Gaussian
 from knowtrace.inference.parallel.threads import check_stop
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
 from knowtrace.models.runtime.compilation import Floats
@@ -30,14 +30,13 @@ def find_ridges(likelihood: PooledLikelihood, mode: Gaussian) -> tuple[Floats, F
     n_sought = min(_RIDGES_PER_TERM * sum(term.shared for term in predictor.terms), predictor.size)
     if not n_sought:
         return np.zeros((predictor.size, 0)), np.zeros(0)
-    evaluate = evaluator(likelihood)
-    _, gradient_at_mode = evaluate(mode.centre)
+    _, gradient_at_mode = likelihood.evaluate(mode.centre)
     prior_precision = predictor.prior_sds(mode.log_spreads) ** -2
 
     def curvature_along(direction: Floats) -> Floats:
         check_stop()
         step = mode.factor @ direction
-        _, nudged_gradient = evaluate(mode.centre + _NUDGE * step)
+        _, nudged_gradient = likelihood.evaluate(mode.centre + _NUDGE * step)
         return np.asarray(((gradient_at_mode - nudged_gradient) / _NUDGE + prior_precision * step) @ mode.factor)
 
     def curvature_times(directions: Floats) -> Floats:

@@ -22,39 +22,47 @@ STATISTICS: dict[str, type[Any]] = {
 }
 
 
+class Pace(NamedTuple):
+    """After its warm-up a chain makes `draws * thin` transitions, each of at most `2**doublings - 1` steps."""
+
+    warmup: int
+    draws: int
+    thin: int
+    target_accept: float
+    doublings: int
+
+    @property
+    def transitions(self) -> int:
+        return self.draws * self.thin
+
+
 class Chain(NamedTuple):
     """All that one chain needs."""
 
     target: Any
     start: Floats
     seed: int
-    warmup: int
-    steps: int
-    target_accept: float
+    pace: Pace
 
 
 @dataclass(frozen=True)
 class Run:
-    """One round of sampling. It gives `positions` and each statistic, by target, chain and step.
+    """One round of sampling. It gives `positions` and each statistic, by target, chain and draw.
 
     Attributes:
         targets: Independent posteriors, each a fused target or a `Program`.
         starts: (targets, chains, coordinates).
         seeds: (targets, chains).
-        steps: The number of transitions after the warm-up.
     """
 
     targets: Sequence[Any]
     starts: Floats
     seeds: NDArray[np.uint32]
-    warmup: int
-    steps: int
-    target_accept: float
+    pace: Pace
 
     def chains(self) -> list[Chain]:
-        lengths = (self.warmup, self.steps, self.target_accept)
         return [
-            Chain(self.targets[target], self.starts[target, chain], int(self.seeds[target, chain]), *lengths)
+            Chain(self.targets[target], self.starts[target, chain], int(self.seeds[target, chain]), self.pace)
             for target, chain in np.ndindex(self.seeds.shape)
         ]
 
@@ -67,6 +75,13 @@ class Run:
 
 
 Sampler = Callable[[Run, str | None], Arrays]
+
+
+def thinned(chains: Arrays, thin: int) -> Arrays:
+    """The last of every `thin` draws, from (chains, draws, ...) arrays. A divergence in the others is not lost."""
+    kept = {name: np.ascontiguousarray(values[:, thin - 1 :: thin]) for name, values in chains.items()}
+    firsts = thin * np.arange(kept["diverging"].shape[1])
+    return kept | {"diverging": np.logical_or.reduceat(chains["diverging"], firsts, axis=1)}
 
 
 def sampler_of(backend: str) -> Sampler:

@@ -1,87 +1,79 @@
-"""From a pooled model's mode to the coordinates in which it is sampled, which `bkt/pooled/density.py` describes."""
-
-from dataclasses import replace
-from typing import Any, NamedTuple
+"""From the Gaussian around a pooled model's mode, to the coordinates that `bkt/pooled/coordinates.py` describes."""
 
 import numpy as np
 from scipy import sparse
 
 from knowtrace.inference.methods.laplace import Gaussian
 from knowtrace.inference.methods.ridges import find_ridges
-from knowtrace.models.bkt.log_density import pooled_target
-from knowtrace.models.bkt.packing import Packed
-from knowtrace.models.bkt.pooled.density import CENTRE, STRETCH, unwhiten
-from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood, distinct_logits
-from knowtrace.models.bkt.pooled.program import PooledProgram, Whitening
-from knowtrace.models.bkt.program import Matrix
-from knowtrace.models.runtime.compilation import Floats, Ints, power_of_two
+from knowtrace.models.bkt.pooled.coordinates import Coordinates, place
+from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
+from knowtrace.models.runtime.compilation import Floats, read_only
+from knowtrace.models.runtime.sparse_rows import SparseRows
 
-_SMALLEST = 256
+#: An influence of less than so many sds hardly helps a sampler, and takes time at every step.
+_NEGLIGIBLE = 0.02
+_MOST_SATURATION = 0.99
+_TINY = 1e-12
 
 
-class Coordinates(NamedTuple):
-    """`table`, `spread`, `ridges` and `factor` are as `pooled_density` takes them. `Coordinates.of` makes them."""
+def coordinates_of(likelihood: PooledLikelihood, gaussian: Gaussian) -> Coordinates:
+    predictor = likelihood.predictor
+    n_means = len(predictor.centred)
+    deviations = np.arange(n_means, predictor.size)
+    sds = gaussian.factor.diagonal()
+    variances = gaussian.factor.power(2).sum(axis=1)
+    precision = predictor.prior_sds(gaussian.log_spreads) ** -2
+    own_share = np.append(np.zeros(n_means), (sds**2 * precision)[deviations].clip(max=1))
 
-    table: Floats
-    spread: Ints
-    ridges: sparse.csr_array
-    factor: sparse.csr_array
+    def by_spread(values: Floats) -> Floats:
+        return np.asarray(np.bincount(predictor.spread_of, values[deviations]), float)
 
-    @classmethod
-    def of(cls, likelihood: PooledLikelihood, mode: Gaussian, rounded: bool = True) -> "Coordinates":
-        """If `rounded`, spare standard Normal coordinates let models of similar size share their compiled code."""
-        predictor = likelihood.predictor
-        n_means = len(predictor.centred)
-        n_spreads = len(predictor.varying)
-        n_real = predictor.size + n_spreads
-        size = power_of_two(max(_SMALLEST, n_real)) if rounded else n_real
+    # How each deviation depends on earlier coordinates, and so what its prior does to them.
+    inherited = gaussian.factor - sparse.diags_array(sds)
+    inherited_variance = inherited.power(2).sum(axis=1) + _TINY
+    saturation = (by_spread(inherited_variance * own_share) / by_spread(inherited_variance)).clip(max=_MOST_SATURATION)
+    priors = sparse.csr_array((precision[deviations], (predictor.spread_of, deviations)))
+    # No spreads, however large, may take more from a precision than it has.
+    most_taken = (1 / (1 - saturation)) @ (priors @ inherited.power(2)) / (1 - own_share + _TINY)
+    passed_on = sparse.hstack([priors @ inherited.power(2), -(priors * gaussian.centre) @ inherited])
+    passed_on = sparse.csr_array(passed_on * np.tile(1 / most_taken.clip(1), 2))
 
-        def padded(*parts: Any) -> Floats:
-            joined = np.concatenate(parts)
-            return np.pad(joined, (0, size - len(joined)))
+    regression = sparse.eye_array(predictor.size) - gaussian.inverse * sds[:, None]
+    influence = regression * np.sqrt(variances) / sds[:, None]
+    # Fisher's information on a log-spread grows with the share of each deviation's precision that the answers give.
+    spread_sds = (2 * by_spread((1 - variances * precision) ** 2) + predictor.doubts**-2) ** -0.5
+    directions, ridge_sds = find_ridges(likelihood, gaussian)
+    is_wide = np.array([term.wide for term in predictor.varying])[predictor.spread_of]
+    return Coordinates(
+        centre=read_only(np.append(gaussian.centre, gaussian.log_spreads)),
+        sds=read_only(np.append(sds, spread_sds)),
+        own_share=read_only(own_share),
+        saturation=read_only(saturation),
+        order=read_only(np.concatenate([range(n_means), deviations[~is_wide], deviations[is_wide]], dtype=np.int32)),
+        spread_of=read_only(np.append(np.zeros(n_means), predictor.spread_of).astype(np.int32)),
+        regression=SparseRows.of(regression * (abs(influence) > _NEGLIGIBLE)),
+        passed_on=SparseRows.of(passed_on * (abs(passed_on) > _NEGLIGIBLE / 4)),
+        ridges=SparseRows.of(sparse.csr_array((directions * np.sqrt(ridge_sds - 1)).T)),
+    )
 
-        # The share of each deviation's precision that comes from its prior, and not from the answers.
-        looseness = 1 / (1 + mode.information[n_means:] * np.exp(2 * mode.log_spreads[predictor.spread_of]))
-        spread_sds = (2 * np.bincount(predictor.spread_of, (1 - looseness) ** 2) + predictor.doubts**-2) ** -0.5
-        other_sds = sparse.diags_array(np.append(spread_sds, np.ones(size - n_real)))
-        directions, sds = find_ridges(likelihood, mode)
-        directions = np.pad(directions, [(0, size - predictor.size), (0, 0)])
-        factor = sparse.csr_array(sparse.block_diag([mode.factor, other_sds]))
-        widening = sparse.csr_array(factor @ directions * (sds - 1))
-        factor = sparse.csr_array(sparse.hstack([factor, widening]))
-        table = np.column_stack(
-            [
-                padded(mode.centre, mode.log_spreads),
-                padded(predictor.prior_means, predictor.log_spread_medians),
-                padded(np.log(predictor.prior_sds(np.zeros(n_spreads))), np.log(predictor.doubts)),
-                padded(np.zeros(n_means), np.ones_like(looseness)),
-                padded(np.zeros(n_means), looseness),
-            ]
-        )
-        spread = padded(np.zeros(n_means), predictor.size + predictor.spread_of).astype(int)
-        return cls(table, spread, sparse.csr_array(directions.T), factor)
 
-    def target(self, likelihood: PooledLikelihood) -> Packed:
-        """The fused posterior in these coordinates."""
-        logit_of, predictor = distinct_logits(likelihood.matrix)
-        matrices = [self.ridges, self.factor, predictor]
-        return pooled_target(likelihood.plan, self.table, self.spread, logit_of, likelihood.limits, matrices)
+def values_at(positions: Floats, coordinates: Coordinates) -> Floats:
+    """(..., coordinates) positions to coefficients and log-spreads."""
+    return np.apply_along_axis(lambda position: place(position.copy(), coordinates).values, -1, positions)
 
-    def given_to(self, program: PooledProgram) -> PooledProgram:
-        """A program that is sampled in these coordinates, which must not be rounded."""
-        n_means = program.mean_priors.shape[1]
-        stretch = self.table[n_means : n_means + len(program.spread_of), STRETCH]
-        whitening = Whitening(self.table[:, CENTRE], Matrix.of(self.ridges), Matrix.of(self.factor), stretch)
-        return replace(program, whitening=whitening)
 
-    def values_at(self, positions: Floats) -> Floats:
-        """(..., size) positions to coefficients and log-spreads."""
-        ridges, factor = (
-            (matrix.data, matrix.indices.astype(int), matrix.indptr.astype(int))
-            for matrix in (self.ridges, self.factor)
-        )
-
-        def values(position: Floats) -> Floats:
-            return unwhiten(position.copy(), self.table, self.spread, ridges, factor)[0]
-
-        return np.apply_along_axis(values, -1, positions)
+def positions_of(values: Floats, coordinates: Coordinates) -> Floats:
+    """The inverse of `values_at`, for (draws, coordinates)."""
+    centre, sds = coordinates.centre, coordinates.sds
+    n_coefficients = len(coordinates.order)
+    regression = coordinates.regression.in_scipy(n_coefficients)
+    ridges = coordinates.ridges.in_scipy(n_coefficients).toarray()
+    # The log-spreads' positions are right at once, and they alone decide the widths, shrinkage and forces.
+    positions = (values - centre) / sds
+    for position, coefficients in zip(positions, values[:, :n_coefficients], strict=True):
+        placed = place(position, coordinates)
+        expected = centre[:n_coefficients] + regression @ (coefficients - centre[:n_coefficients])
+        surprise = coefficients - (1 - placed.shrinkage) * expected
+        noise = surprise / (sds[:n_coefficients] * placed.widths) - placed.widths * placed.forces
+        position[:n_coefficients] = noise - (ridges @ noise / (1 + (ridges**2).sum(axis=1))) @ ridges
+    return positions

@@ -10,20 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knowtrace.models.bkt.packing import Packed, frozen, pack, piece
-from knowtrace.models.bkt.pooled.density import pooled_density
+from knowtrace.models.bkt.pooled.coordinates import Coordinates, place, pull_back
+from knowtrace.models.bkt.pooled.density import Priors, pooled_density
+from knowtrace.models.bkt.pooled.kernel import Parts, Pieces
 from knowtrace.models.bkt.unpooled.density import skill_density
 from knowtrace.models.hmm.likelihood import sequence_log_likelihoods, value_and_gradient
 from knowtrace.models.hmm.product_graph import Plan
 from knowtrace.models.runtime.compilation import Floats, Ints, compiled, inlined
+from knowtrace.models.runtime.sparse_rows import SparseRows
 
 #: The kinds of target.
-_RATES, _SKILL, _POOLED = range(3)
+_RATES, _SKILL, _POOLED, _COORDINATES = range(4)
 #: Where each array is packed. Every target begins with its plan, and a sparse matrix takes three places.
 _PAIRS, _ROOTS = range(2)
-_LIMITS, _SHAPES, _RIVALS, _SLOTS = range(2, 6)
-_TABLE, _SPREAD, _LOGIT_OF, _CLASS_LIMITS, _RIDGES = range(2, 7)
-_FACTOR = _RIDGES + 3
-_PREDICTOR = _FACTOR + 3
+_ROOT, _LIMITS, _SHAPES, _RIVALS, _SLOTS = range(2, 7)
+_CENTRE, _SDS, _OWN_SHARE, _SATURATION, _ORDER, _SPREAD_OF = range(2, 8)
+_REGRESSION, _PASSED_ON, _RIDGES, _TO_ADDENDS = range(8, 20, 3)
+_MEAN_PRIORS, _SPREAD_PRIORS, _STARTS, _SYMBOLS, _CELL_LIMITS, _COVARIATES, _FIRST_SLOPE = range(20, 27)
 
 
 def rates_target(plan: Plan) -> Packed:
@@ -31,17 +34,26 @@ def rates_target(plan: Plan) -> Packed:
     return pack(_RATES, plan)
 
 
-def skill_target(plan: Plan, limits: Floats, shapes: Floats, rivals: Ints, slots: Ints) -> Packed:
+def skill_target(plan: Plan, root: Floats, limits: Floats, shapes: Floats, rivals: Ints, slots: Ints) -> Packed:
     """See `skill_density`."""
-    return pack(_SKILL, [*plan, limits, shapes, rivals, slots])
+    return pack(_SKILL, [*plan, root, limits, shapes, rivals, slots])
 
 
-def pooled_target(
-    plan: Plan, table: Floats, spread: Ints, logit_of: Ints, limits: Floats, matrices: Sequence[Any]
-) -> Packed:
-    """See `pooled_density`. `matrices` are its ridges, factor and predictor, in SciPy's CSR form."""
-    triples = [part for matrix in matrices for part in (matrix.data, matrix.indices, matrix.indptr)]
-    return pack(_POOLED, [*plan, table, spread, logit_of, limits, *triples])
+def pooled_target(coordinates: Coordinates, priors: Priors, to_addends: SparseRows, pieces: Pieces) -> Packed:
+    """See `pooled_density`."""
+    layout = (pieces.starts, pieces.symbols, *pieces.parts)
+    return pack(_POOLED, [pieces.pairs, pieces.roots, *_arrays_of(coordinates), *to_addends, *priors, *layout])
+
+
+def coordinates_target(coordinates: Coordinates) -> Packed:
+    """A pooled model's coordinates alone, for `vector_values`."""
+    no_plan = [np.zeros(0, np.int32)] * 2
+    return pack(_COORDINATES, [*no_plan, *_arrays_of(coordinates)])
+
+
+def _arrays_of(coordinates: Coordinates) -> list[Any]:
+    *dense, regression, passed_on, ridges = coordinates
+    return [*dense, *regression, *passed_on, *ridges]
 
 
 @inlined
@@ -50,8 +62,34 @@ def _plan(ints: Ints) -> tuple[Ints, Ints]:
 
 
 @inlined
-def _matrix(ints: Ints, floats: Floats, place: int) -> tuple[Floats, Ints, Ints]:
-    return piece(floats, ints, place), piece(ints, ints, place + 1), piece(ints, ints, place + 2)
+def _matrix(ints: Ints, floats: Floats, first: int) -> SparseRows:
+    return SparseRows(piece(floats, ints, first), piece(ints, ints, first + 1), piece(ints, ints, first + 2))
+
+
+@inlined
+def _coordinates(ints: Ints, floats: Floats) -> Coordinates:
+    return Coordinates(
+        piece(floats, ints, _CENTRE),
+        piece(floats, ints, _SDS),
+        piece(floats, ints, _OWN_SHARE),
+        piece(floats, ints, _SATURATION),
+        piece(ints, ints, _ORDER),
+        piece(ints, ints, _SPREAD_OF),
+        _matrix(ints, floats, _REGRESSION),
+        _matrix(ints, floats, _PASSED_ON),
+        _matrix(ints, floats, _RIDGES),
+    )
+
+
+@inlined
+def _pieces(ints: Ints, floats: Floats) -> Pieces:
+    pairs, roots = _plan(ints)
+    first_slope = piece(ints, ints, _FIRST_SLOPE)
+    covariates = piece(floats, ints, _COVARIATES)
+    limits = piece(floats, ints, _CELL_LIMITS).reshape(-1, 2, 4)
+    parts = Parts(limits, covariates.reshape(len(first_slope), len(covariates) // len(first_slope)), first_slope)
+    starts = piece(ints, ints, _STARTS).reshape(-1, 4)
+    return Pieces(starts, piece(ints, ints, _SYMBOLS).reshape(-1, 3), pairs, roots, parts)
 
 
 @compiled
@@ -64,39 +102,46 @@ def log_density(position: Floats, ints: Ints, floats: Floats) -> tuple[float, Fl
         value, gradient = value_and_gradient(position.copy().reshape(-1, 5), pairs, roots)
         return value, gradient.ravel()
     if kind == _SKILL:
+        root = piece(floats, ints, _ROOT).reshape(-1, size)
         limits = piece(floats, ints, _LIMITS).reshape(size, 2)
         shapes = piece(floats, ints, _SHAPES).reshape(size, 2)
         rivals = piece(ints, ints, _RIVALS).reshape(size, -1)
         slots = piece(ints, ints, _SLOTS).reshape(-1, 5)
-        return skill_density(position, limits, shapes, rivals, slots, pairs, roots)
-    table = piece(floats, ints, _TABLE).reshape(size, -1)
-    spread = piece(ints, ints, _SPREAD)
-    logit_of = piece(ints, ints, _LOGIT_OF).reshape(-1, 5)
-    class_limits = piece(floats, ints, _CLASS_LIMITS).reshape(-1, 5, 2)
-    ridges = _matrix(ints, floats, _RIDGES)
-    factor = _matrix(ints, floats, _FACTOR)
-    predictor = _matrix(ints, floats, _PREDICTOR)
-    return pooled_density(position, table, spread, ridges, factor, predictor, logit_of, class_limits, pairs, roots)
+        return skill_density(position, root, limits, shapes, rivals, slots, pairs, roots)
+    of_means = piece(floats, ints, _MEAN_PRIORS).reshape(2, -1)
+    of_log_spreads = piece(floats, ints, _SPREAD_PRIORS).reshape(2, -1)
+    priors = Priors(of_means, of_log_spreads)
+    to_addends = _matrix(ints, floats, _TO_ADDENDS)
+    return pooled_density(position, _coordinates(ints, floats), priors, to_addends, _pieces(ints, floats))
 
 
 @compiled
-def root_values(rates: Floats, ints: Ints, floats: Floats) -> Floats:
-    """For a `rates_target`, the log-likelihood of each distinct sequence. Rates outside [0, 1] have none."""
+def vector_values(position: Floats, ints: Ints, floats: Floats) -> Floats:
+    """For a `rates_target`, the log-likelihood of each distinct sequence. Rates outside [0, 1] have none.
+
+    For a `coordinates_target`, the coefficients, the log-spreads, and the logarithm of their Jacobian.
+    """
+    if ints[0] == _COORDINATES:
+        placed = place(position, _coordinates(ints, floats))
+        return np.append(placed.values, placed.log_jacobian)
     pairs, roots = _plan(ints)
-    for rate in rates:
+    for rate in position:
         if not 0 <= rate <= 1:
             return np.full(len(roots), -np.inf)
-    return sequence_log_likelihoods(rates.reshape(-1, 5), pairs, roots)
+    return sequence_log_likelihoods(position.reshape(-1, 5), pairs, roots)
 
 
 @compiled
-def weighted_gradient(rates: Floats, ints: Ints, floats: Floats, weights: Floats) -> Floats:
-    """The gradient of a weighted sum of `root_values`."""
+def weighted_gradient(position: Floats, ints: Ints, floats: Floats, weights: Floats) -> Floats:
+    """The gradient of a weighted sum of `vector_values`."""
+    if ints[0] == _COORDINATES:
+        coordinates = _coordinates(ints, floats)
+        return pull_back(weights[:-1].copy(), weights[-1], place(position, coordinates), coordinates)
     pairs, roots = _plan(ints)
     weighted_roots = roots.astype(np.float64)
     for root in range(len(roots)):
         weighted_roots[root, 1] = weights[root]
-    return value_and_gradient(rates.reshape(-1, 5), pairs, weighted_roots)[1].ravel()  # type: ignore[arg-type]
+    return value_and_gradient(position.reshape(-1, 5), pairs, weighted_roots)[1].ravel()  # type: ignore[arg-type]
 
 
 class Targets(NamedTuple):

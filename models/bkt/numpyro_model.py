@@ -10,9 +10,10 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer.util import potential_energy
 
+from knowtrace.models.bkt.packing import Packed
 from knowtrace.models.bkt.program import Dims, Draw, Edit, Program
 from knowtrace.models.bkt.sequences import Sequences
-from knowtrace.models.numpyro_adapter import BKTAnswers, drawn_on_host
+from knowtrace.models.numpyro_adapter import BKTAnswers, differentiable_vector, drawn_on_host
 from knowtrace.models.runtime.compilation import Floats, Ints
 
 
@@ -81,6 +82,9 @@ class NumPyro:
 
     def add_up(self, values: Any, group: Ints, n_groups: int) -> Any:
         return jax.ops.segment_sum(values, group, n_groups)
+
+    def vector_at(self, position: Any, target: Packed, size: int) -> Any:
+        return differentiable_vector(target, size)(position)
 
     def _shape(self, dims: Dims) -> tuple[int, ...]:
         return tuple(len(self.coords[dim]) for dim in dims)

@@ -1,4 +1,4 @@
-"""Many arrays as two. nutpie compiles for half a second more with each array that a model has."""
+"""Many arrays as two, so that one C function or PyTensor Op can take any of the fused densities."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from knowtrace.models.runtime.compilation import Floats, Ints, inlined
+from knowtrace.models.runtime.compilation import Floats, Ints, inlined, read_only
 
 
 class Packed(NamedTuple):
@@ -41,9 +41,7 @@ def pack(kind: int, arrays: Sequence[NDArray[Any]]) -> Packed:
 
 
 def frozen(ints: Ints, floats: Floats) -> Packed:
-    """nutpie's data are read-only too, so that one compiled density serves every caller."""
-    ints.flags.writeable = floats.flags.writeable = False
-    return Packed(ints, floats)
+    return Packed(read_only(ints), read_only(floats))
 
 
 @inlined

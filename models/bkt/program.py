@@ -14,6 +14,7 @@ from scipy import sparse
 
 from knowtrace.datasets.errors import DataError, require_known
 from knowtrace.models.bkt.design import Design
+from knowtrace.models.bkt.packing import Packed
 from knowtrace.models.bkt.sequences import Sequences
 from knowtrace.models.bkt.variation import By
 from knowtrace.models.hmm.likelihood import RATES
@@ -51,6 +52,9 @@ class Library(Protocol):
 
     def add_up(self, values: Any, group: Ints, n_groups: int) -> Any:
         """The sum of the values in each group."""
+
+    def vector_at(self, position: Any, target: Packed, size: int) -> Any:
+        """The compiled function `vector_values`, which gives so many numbers."""
 
 
 class Matrix(NamedTuple):

@@ -9,9 +9,10 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import Interval
 from pytensor.graph.replace import graph_replace
 
+from knowtrace.models.bkt.packing import Packed
 from knowtrace.models.bkt.program import Dims, Draw, Edit, Program
 from knowtrace.models.bkt.sequences import Sequences
-from knowtrace.models.pymc_adapter import BKTAnswers
+from knowtrace.models.pymc_adapter import BKTAnswers, vector_values_op
 from knowtrace.models.runtime.compilation import Floats, Ints
 
 
@@ -67,6 +68,9 @@ class PyMC:
 
     def add_up(self, values: Any, group: Ints, n_groups: int) -> Any:
         return pt.zeros(n_groups)[group].inc(values)
+
+    def vector_at(self, position: Any, target: Packed, size: int) -> Any:
+        return pt.specify_shape(vector_values_op(position, *target), size)
 
 
 def pymc_model(

@@ -5,30 +5,18 @@ not bias the likelihood, but replicates that kept the observed lengths would not
 the true model. The stop rule is therefore read off the log, which also covers fixed-length tests and quitting.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from knowtrace.models.bkt.sequences import Sequences
-from knowtrace.models.hmm.random_answers import practise
-from knowtrace.models.runtime.compilation import Bools, Floats, Ints
+from knowtrace.models.hmm.likelihood import FORGET, GUESS, INITIAL, LEARN, SLIP
+from knowtrace.models.runtime.compilation import Floats, Ints, compiled
 
 _STREAK = 3
 
 
-class Round(NamedTuple):
-    """One attempt of each replicated sequence that is still going, and the real attempt that each is `like`."""
-
-    copy: Ints
-    sequence: Ints
-    like: Ints
-    correct: Bools
-
-
-@dataclass(frozen=True)
-class Habits:
+class Habits(NamedTuple):
     """What a log shows of how practice goes, in a cell for each skill and attempt number.
 
     Attributes:
@@ -73,30 +61,33 @@ class Habits:
         counts = np.bincount(kind, minlength=np.prod(shape)).reshape(shape)
         return cls(cell[starts], stopping, stratum, np.argsort(kind, kind="stable"), *_most_alike(counts))
 
-    def replicate(self, rates: Floats, class_index: Ints, rng: np.random.Generator) -> Iterator[Round]:
-        """Replicate the log once for each copy of `rates`, which is (copies, classes, 5).
 
-        Each replicated attempt takes its class from a random real one in its cell. Tutors react to answers, so that
-        one follows the same answer; and it is of the same stratum.
-        """
-        copy, sequence = np.indices((len(rates), len(self.first_cell))).reshape(2, -1)
-        first_cell = self.first_cell[sequence]
-        stratum = self.stratum[sequence]
-        like = np.empty(len(copy), np.intp)
-        last_answer = np.zeros(len(copy), np.intp)
+@compiled
+def replicate_once(
+    habits: Habits, rates: Floats, class_index: Ints, kind: Ints, counts: Ints, rng: np.random.Generator
+) -> None:
+    """Replicate the log at (classes, 5) rates, and add its wrong and right answers to (kinds, 2) `counts`.
 
-        def choose(going: Ints, attempt: int) -> Floats:
-            kind = (first_cell[going] + attempt, last_answer[going], stratum[going])
-            like[going] = self.attempts[rng.integers(self.starts[kind], self.ends[kind])]
-            return np.asarray(rates[copy[going], class_index[like[going]]])
-
-        def stops(going: Ints, attempt: int, streak: Ints) -> Bools:
-            chance = self.stopping[first_cell[going] + attempt, (streak >= _STREAK).astype(np.intp)]
-            return rng.random(len(going)) < chance
-
-        for going, correct in practise(len(copy), choose, stops, rng):
-            last_answer[going] = correct
-            yield Round(copy[going], sequence[going], like[going], correct)
+    Each replicated attempt takes its class and `kind` from a random real one in its cell. Tutors react to answers, so
+    that one follows the same answer; and it is of the same stratum. With no kinds, answers are counted by sequence.
+    """
+    first_cell, stopping, strata, attempts, starts, ends = habits
+    for sequence, stratum in enumerate(strata):
+        is_known = False
+        answer = 0
+        streak = 0
+        for cell in range(first_cell[sequence], len(stopping)):
+            start, end = starts[cell, answer, stratum], ends[cell, answer, stratum]
+            like = attempts[start + int(rng.random() * (end - start))]
+            c = class_index[like]
+            if cell == first_cell[sequence]:
+                is_known = rng.random() < rates[c, INITIAL]
+            answer = int(rng.random() < (1 - rates[c, SLIP] if is_known else rates[c, GUESS]))
+            counts[kind[like] if len(kind) else sequence, answer] += 1
+            is_known = rng.random() < (1 - rates[c, FORGET] if is_known else rates[c, LEARN])
+            streak = streak + 1 if answer else 0
+            if rng.random() < stopping[cell, int(streak >= _STREAK)]:
+                break
 
 
 def _most_alike(counts: Ints) -> tuple[Ints, Ints]:

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from knowtrace.models.hmm.kernel import expected_counts, root_log_likelihoods
+from knowtrace.models.hmm.kernel import root_log_likelihoods, total_and_slopes, total_log_likelihood
 from knowtrace.models.hmm.product_graph import Plan, make_plan
 from knowtrace.models.runtime.compilation import Floats, Ints, compiled, inlined
+from knowtrace.models.runtime.quad import Quad, load, quad, repeated, store
 
 RATES = ("initial", "learn", "forget", "guess", "slip")
 INITIAL, LEARN, FORGET, GUESS, SLIP = range(5)
 
 #: A guess or slip of exactly 0 would make some answer impossible, and all that follows it undefined.
 NEVER = 1e-12
-_LARGEST_LOGIT = 30.0
+LARGEST_LOGIT = 30.0
 
 # Each class has three symbols: a wrong answer, a right one, and the start of a sequence.
 _WRONG, _RIGHT, _START = range(3)
@@ -37,7 +38,7 @@ def rates_at(values: Floats, slots: Ints) -> Floats:
 
 @inlined
 def _logistic(logit: float) -> Any:
-    return 1 / (1 + np.exp(-min(max(logit, -_LARGEST_LOGIT), _LARGEST_LOGIT)))
+    return 1 / (1 + np.exp(-min(max(logit, -LARGEST_LOGIT), LARGEST_LOGIT)))
 
 
 @inlined
@@ -89,25 +90,49 @@ def _symbols(correct: Ints, classes: Ints, bounds: Ints) -> Ints:
     return symbols
 
 
+@inlined
+def answer_matrix(rates: Quad, is_right: bool) -> Quad:
+    """The chance of an answer in one state, times that of then moving to another. `rates` are all but `initial`."""
+    learn, forget, guess, slip = rates[0], rates[1], rates[2], rates[3]
+    complement = repeated(1.0) - rates
+    moves = quad(complement[0], learn, forget, complement[1])
+    if is_right:
+        return moves * quad(guess, guess, complement[3], complement[3])
+    return moves * quad(complement[2], complement[2], slip, slip)
+
+
+@inlined
+def answer_events(uses: Quad, is_right: bool) -> tuple[Quad, Quad]:
+    """From the expected uses of an `answer_matrix`'s entries: how often each rate's event happened, and did not."""
+    by_state = uses + quad(uses[1], uses[0], uses[3], uses[2])
+    unknown, known = by_state[0], by_state[3]
+    if is_right:
+        return quad(uses[1], uses[2], unknown, 0.0), quad(uses[0], uses[3], 0.0, known)
+    return quad(uses[1], uses[2], 0.0, known), quad(uses[0], uses[3], unknown, 0.0)
+
+
 @compiled
-def _table(rates: Floats) -> Floats:
-    """Each symbol's 2x2 matrix: the chance of its answer in one state, times that of then moving to the other."""
-    table = np.zeros((3 * len(rates), 4))
+def _nodes(rates: Floats, pairs: Ints) -> Floats:
+    """The kernel's nodes, with the symbols filled in."""
+    nodes = np.empty((3 * len(rates) + len(pairs), 4))
     for c in range(len(rates)):
-        learn, forget, guess, slip = rates[c, LEARN], rates[c, FORGET], rates[c, GUESS], rates[c, SLIP]
-        table[3 * c + _START, 0], table[3 * c + _START, 1] = 1 - rates[c, INITIAL], rates[c, INITIAL]
-        for answer in (_WRONG, _RIGHT):
-            unknown, known = (guess, 1 - slip) if answer == _RIGHT else (1 - guess, slip)
-            symbol = 3 * c + answer
-            table[symbol, 0], table[symbol, 1] = unknown * (1 - learn), unknown * learn
-            table[symbol, 2], table[symbol, 3] = known * forget, known * (1 - forget)
-    return table
+        of_answers = quad(rates[c, LEARN], rates[c, FORGET], rates[c, GUESS], rates[c, SLIP])
+        store(nodes, 3 * c + _WRONG, answer_matrix(of_answers, False))
+        store(nodes, 3 * c + _RIGHT, answer_matrix(of_answers, True))
+        store(nodes, 3 * c + _START, quad(1 - rates[c, INITIAL], rates[c, INITIAL], 0.0, 0.0))
+    return nodes
 
 
 @compiled
 def sequence_log_likelihoods(rates: Floats, pairs: Ints, roots: Ints) -> Floats:
     """The log-likelihood of each distinct sequence of a plan."""
-    return root_log_likelihoods(_table(rates), pairs, roots)
+    return root_log_likelihoods(_nodes(rates, pairs), pairs, roots)
+
+
+@compiled
+def log_likelihood(rates: Floats, pairs: Ints, roots: Ints) -> float:
+    """That of all the sequences of a plan."""
+    return total_log_likelihood(_nodes(rates, pairs), pairs, roots)
 
 
 @compiled
@@ -116,16 +141,20 @@ def expected_events(rates: Floats, pairs: Ints, roots: Ints) -> tuple[float, Flo
 
     The counts are (classes, 5, 2). They are EM's sufficient statistics.
     """
-    total, counts = expected_counts(_table(rates), pairs, roots)
-    # The four counts of a symbol are of staying unknown, learning, forgetting and staying known.
+    nodes = _nodes(rates, pairs)
+    total, slopes = total_and_slopes(nodes, pairs, roots)
     events = np.empty((len(rates), 5, 2))
     for c in range(len(rates)):
-        wrong, right, start = counts[3 * c + _WRONG], counts[3 * c + _RIGHT], counts[3 * c + _START]
-        events[c, INITIAL, 0], events[c, INITIAL, 1] = start[1], start[0]
-        events[c, LEARN, 0], events[c, LEARN, 1] = wrong[1] + right[1], wrong[0] + right[0]
-        events[c, FORGET, 0], events[c, FORGET, 1] = wrong[2] + right[2], wrong[3] + right[3]
-        events[c, GUESS, 0], events[c, GUESS, 1] = right[0] + right[1], wrong[0] + wrong[1]
-        events[c, SLIP, 0], events[c, SLIP, 1] = wrong[2] + wrong[3], right[2] + right[3]
+        wrong = answer_events(load(nodes, 3 * c + _WRONG) * load(slopes, 3 * c + _WRONG), False)
+        right = answer_events(load(nodes, 3 * c + _RIGHT) * load(slopes, 3 * c + _RIGHT), True)
+        start = load(nodes, 3 * c + _START) * load(slopes, 3 * c + _START)
+        happened = wrong[0] + right[0]
+        did_not = wrong[1] + right[1]
+        events[c, INITIAL, 0] = start[1]
+        events[c, INITIAL, 1] = start[0]
+        for entry in range(4):
+            events[c, LEARN + entry, 0] = happened[entry]
+            events[c, LEARN + entry, 1] = did_not[entry]
     return total, events
 
 
@@ -145,30 +174,3 @@ def value_and_gradient(rates: Floats, pairs: Ints, roots: Ints) -> tuple[float, 
             if 0 < rates[c, r] < 1:
                 gradient[c, r] = events[c, r, 0] / rates[c, r] - events[c, r, 1] / (1 - rates[c, r])
     return total, gradient
-
-
-@compiled
-def linked_value_and_gradient(
-    logits: Floats, logit_of: Ints, limits: Floats, pairs: Ints, roots: Ints
-) -> tuple[float, Floats]:
-    """The log-likelihood and its gradient in some logits, under `link`. `logit_of` is (classes, 5) positions there."""
-    shares = np.empty(len(logits))
-    for k in range(len(logits)):
-        shares[k] = _logistic(logits[k])
-    rates = np.empty(logit_of.shape)
-    for c in range(len(rates)):
-        for rate in range(SLIP, -1, -1):
-            upper = min(limits[c, rate, 1], 1 - rates[c, SLIP]) if rate == GUESS else limits[c, rate, 1]
-            rates[c, rate] = _within(limits[c, rate, 0], upper, shares[np.uint32(logit_of[c, rate])])
-
-    value, by_rate = value_and_gradient(rates, pairs, roots)
-    gradient = np.zeros(len(logits))
-    for c in range(len(rates)):
-        # Where guess's room ends at 1 - slip, slip moves guess too.
-        if limits[c, GUESS, 0] < 1 - rates[c, SLIP] < limits[c, GUESS, 1]:
-            by_rate[c, SLIP] -= by_rate[c, GUESS] * shares[np.uint32(logit_of[c, GUESS])]
-        for rate in range(5):
-            position = np.uint32(logit_of[c, rate])
-            above_lowest = rates[c, rate] - limits[c, rate, 0]
-            gradient[position] += by_rate[c, rate] * above_lowest * (1 - shares[position])
-    return value, gradient

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowtrace.models.runtime.compilation import Ints, compiled
+from knowtrace.models.runtime.compilation import Ints, compiled, read_only
 
 #: No row has a negative number.
 _ABSENT = -1
@@ -41,10 +41,7 @@ def make_plan(symbols: Ints, bounds: Ints, n_symbols: int) -> tuple[Plan, Ints]:
     n_rounds = int(lengths.max() - 1).bit_length()
     pairs, final_nodes = _pair_up(symbols.astype(np.int32), bounds, lengths, n_rounds, n_symbols)
     roots, root_rows = _count_distinct(final_nodes, n_symbols + len(pairs))
-    # Packed plans are read-only too, so one compiled kernel serves every caller.
-    pairs.flags.writeable = False
-    roots.flags.writeable = False
-    return Plan(pairs, roots), root_rows
+    return Plan(read_only(pairs), read_only(roots)), root_rows
 
 
 @compiled

@@ -34,10 +34,16 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.extending.register_jitable(error_model="numpy")(function))
 
 
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """The same array, frozen. numba compiles anew for read-only arrays, so data that are ever frozen always are."""
+    array.flags.writeable = False
+    return array
+
+
 def cores() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
 def power_of_two(least: SupportsInt) -> int:
-    """JAX and nutpie compile anew for each shape. Rounding sizes up lets similar logs share the result."""
+    """JAX compiles anew for each shape. Rounding sizes up lets similar logs share the result."""
     return 1 << (int(least) - 1).bit_length()

@@ -1,90 +1,54 @@
-"""A pooled model's posterior, in the coordinates where the samplers move.
+"""A pooled model's posterior, in the coordinates of `coordinates.py`."""
 
-A position is a vector: first the coefficients, whitened by the Gaussian at the mode, then the log-spreads.
-A deviation that the data hardly inform is stretched along with its spread, and one that they pin down is not
-(partial non-centring: Gorinova et al., 2020). None of this changes the posterior, only the ease of sampling it.
-
-A *ridge* is a direction along which that Gaussian is much too narrow. `factor` has a further column for each, which
-it multiplies by the position's component along that ridge.
-
-`table` has a row for each coordinate, and the columns below. `spread` is the position of its log-spread. A sparse
-matrix is a CSR triple: its values, their columns, and where each row starts.
-"""
+from typing import NamedTuple
 
 import numpy as np
 
-from knowtrace.models.hmm.likelihood import linked_value_and_gradient
-from knowtrace.models.runtime.compilation import Floats, Ints, compiled
-
-#: The mode; the Normal prior's mean and log-sd; 1 if a spread multiplies that sd; and the power of the stretch.
-CENTRE, PRIOR_MEAN, LOG_PRIOR_SD, VARIES, STRETCH = range(5)
-
-Sparse = tuple[Floats, Ints, Ints]
+from knowtrace.models.bkt.pooled.coordinates import Coordinates, place, pull_back
+from knowtrace.models.bkt.pooled.kernel import Pieces, evaluate_addends
+from knowtrace.models.runtime.compilation import Floats, compiled, inlined
+from knowtrace.models.runtime.sparse_rows import SparseRows, times, transposed_times
 
 
-@compiled
-def unwhiten(position: Floats, table: Floats, spread: Ints, ridges: Sparse, factor: Sparse) -> tuple[Floats, Floats]:
-    """The coefficients and log-spreads at a position, and how far each was stretched."""
-    values = _times(factor, np.concatenate((position, _times(ridges, position))))
-    stretches = np.ones(len(position))
-    for i in range(len(values)):
-        values[i] += table[i, CENTRE]
-    for i in range(len(values)):
-        if table[i, STRETCH]:
-            stretches[i] = np.exp(table[i, STRETCH] * (values[spread[i]] - table[spread[i], CENTRE]))
-            values[i] *= stretches[i]
-    return values, stretches
+class Priors(NamedTuple):
+    """Each is (2, terms): the means and the sds of Normal priors."""
+
+    of_means: Floats
+    of_log_spreads: Floats
 
 
 @compiled
 def pooled_density(
-    position: Floats,
-    table: Floats,
-    spread: Ints,
-    ridges: Sparse,
-    factor: Sparse,
-    predictor: Sparse,
-    logit_of: Ints,
-    limits: Floats,
-    pairs: Ints,
-    roots: Ints,
+    position: Floats, coordinates: Coordinates, priors: Priors, to_addends: SparseRows, pieces: Pieces
 ) -> tuple[float, Floats]:
-    """The log-posterior of a position, up to a constant, and its gradient. `predictor` gives the distinct logits."""
-    values, stretches = unwhiten(position, table, spread, ridges, factor)
-    total, logit_gradient = linked_value_and_gradient(_times(predictor, values), logit_of, limits, pairs, roots)
-    gradient = _transposed_times(predictor, logit_gradient, len(values))
-    for i in range(len(values)):
-        log_sd = table[i, LOG_PRIOR_SD] + table[i, VARIES] * values[spread[i]]
-        scale = np.exp(-log_sd)
-        score = (values[i] - table[i, PRIOR_MEAN]) * scale
-        total += table[i, STRETCH] * (values[spread[i]] - table[spread[i], CENTRE]) - log_sd - score**2 / 2
-        gradient[i] -= score * scale
-        gradient[spread[i]] += table[i, STRETCH] * (1 + gradient[i] * values[i]) + table[i, VARIES] * (score**2 - 1)
-        gradient[i] *= stretches[i]
-    size = len(position)
-    n_ridges = len(ridges[2]) - 1
-    by_column = _transposed_times(factor, gradient, size + n_ridges)
-    return total, by_column[:size] + _transposed_times(ridges, by_column[size:], size)
+    """The log-posterior of a position, up to a constant, and its gradient."""
+    placed = place(position, coordinates)
+    values = placed.values
+    total, by_addend = evaluate_addends(times(to_addends, values).reshape(-1, 4), pieces, np.empty(0))
+    gradient = transposed_times(to_addends, by_addend.reshape(-1), len(values))
+
+    n_means = priors.of_means.shape[1]
+    n_coefficients = len(coordinates.order)
+    total += _add_normal(values, priors.of_means, gradient)
+    total += _add_normal(values[n_coefficients:], priors.of_log_spreads, gradient[n_coefficients:])
+    precisions = np.empty(len(values) - n_coefficients)
+    for spread in range(len(precisions)):
+        precisions[spread] = np.exp(-2 * values[n_coefficients + spread])
+    for i in range(np.uint32(n_means), np.uint32(n_coefficients)):
+        spread = np.uint32(coordinates.spread_of[i])
+        force = values[i] * precisions[spread]
+        total -= values[n_coefficients + spread] + force * values[i] / 2
+        gradient[i] -= force
+        gradient[n_coefficients + spread] += force * values[i] - 1
+    return total + placed.log_jacobian, pull_back(gradient, 1.0, placed, coordinates)
 
 
-@compiled
-def _times(matrix: Sparse, vector: Floats) -> Floats:
-    entries, columns, starts = matrix
-    result = np.empty(len(starts) - 1)
-    for row in range(len(result)):
-        total = 0.0
-        for entry in range(np.uint32(starts[row]), np.uint32(starts[row + 1])):
-            total += entries[entry] * vector[np.uint32(columns[entry])]
-        result[row] = total
-    return result
-
-
-@compiled
-def _transposed_times(matrix: Sparse, vector: Floats, size: int) -> Floats:
-    entries, columns, starts = matrix
-    result = np.zeros(size)
-    for row in range(len(vector)):
-        weight = vector[row]
-        for entry in range(np.uint32(starts[row]), np.uint32(starts[row + 1])):
-            result[np.uint32(columns[entry])] += entries[entry] * weight
-    return result
+@inlined
+def _add_normal(values: Floats, prior: Floats, gradient: Floats) -> float:
+    """The log-prior of the first few values. Its gradient is added to `gradient`."""
+    total = 0.0
+    for i in range(prior.shape[1]):
+        score = (values[i] - prior[0, i]) / prior[1, i]
+        total -= score**2 / 2
+        gradient[i] -= score / prior[1, i]
+    return total

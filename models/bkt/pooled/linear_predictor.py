@@ -127,11 +127,21 @@ class LinearPredictor:
         return np.array([SPREAD_DOUBT if term.learned else _NO_DOUBT for term in self.varying])
 
     @cached_property
+    def mean_priors(self) -> Floats:
+        """(2, centred terms): the mean and sd of each population mean's Normal prior."""
+        return np.transpose([term.mean for term in self.terms if term.mean])
+
+    @property
+    def spread_priors(self) -> Floats:
+        """(2, varying terms): the same for each log-spread."""
+        return np.array([self.log_spread_medians, self.doubts])
+
+    @cached_property
     def prior_means(self) -> Floats:
-        return np.append([term.mean[0] for term in self.terms if term.mean], np.zeros(len(self.deviations)))
+        return np.append(self.mean_priors[0], np.zeros(len(self.deviations)))
 
     def prior_sds(self, log_spreads: Floats) -> Floats:
-        return np.append([term.mean[1] for term in self.terms if term.mean], np.exp(log_spreads)[self.spread_of])
+        return np.append(self.mean_priors[1], np.exp(log_spreads)[self.spread_of])
 
     def limits_of(self, classes: pd.DataFrame) -> Floats:
         """(classes, 5, 2). A rate with no term is 0."""

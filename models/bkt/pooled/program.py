@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from knowtrace.models.bkt.log_density import coordinates_target
+from knowtrace.models.bkt.pooled.coordinates import Coordinates
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
 from knowtrace.models.bkt.pooled.terms import PooledTerms
 from knowtrace.models.bkt.program import Dims, Library, Matrix, Program, rate_dims, skill_coords
@@ -33,15 +35,6 @@ class Link(NamedTuple):
         return {name: rates[name] if name in rates else rate(RATES.index(name)) for name in names}
 
 
-class Whitening(NamedTuple):
-    """The coordinates of `density.py`: a Gaussian's centre, ridges and factor, and each coefficient's stretch."""
-
-    centre: Floats
-    ridges: Matrix
-    factor: Matrix
-    stretch: Floats
-
-
 @dataclass(frozen=True, eq=False)
 class PooledProgram(Program):
     """The coefficients are as in `LinearPredictor`. Each deviation is its term's spread times an offset.
@@ -53,7 +46,7 @@ class PooledProgram(Program):
         rate_dims: The model's rates, each with the dimensions of a skill's own.
         of_classes, of_skills: The first is None where the classes have their skills' own rates, and nothing more.
         class_grid: Each class's skill and condition.
-        whitening: The coordinates in which it is sampled, once its mode is known.
+        coordinates: Those in which it is sampled, once its mode is known.
     """
 
     mean_priors: Floats
@@ -64,7 +57,7 @@ class PooledProgram(Program):
     of_classes: Link | None
     of_skills: Link | None = None
     class_grid: tuple[Ints, Ints] | None = None
-    whitening: Whitening | None = None
+    coordinates: Coordinates | None = None
 
     @classmethod
     def of_likelihood(cls, likelihood: PooledLikelihood) -> "PooledProgram":
@@ -79,12 +72,12 @@ class PooledProgram(Program):
         return cls(
             likelihood.sequences,
             coords,
-            mean_priors=np.transpose([term.mean for term in predictor.terms if term.mean]),
-            spread_priors=np.array([predictor.log_spread_medians, predictor.doubts]),
+            mean_priors=predictor.mean_priors,
+            spread_priors=predictor.spread_priors,
             offsets={"offset": (("deviation",), deviations)},
             spread_of=predictor.spread_of,
             rate_dims={rate: () for rate in RATES if any(term.rate == rate for term in predictor.terms)},
-            of_classes=Link(Matrix.of(likelihood.matrix), likelihood.limits),
+            of_classes=Link(Matrix.of(predictor.matrix(predictor.classes)), predictor.limits_of(predictor.classes)),
         )
 
     @classmethod
@@ -136,16 +129,14 @@ class PooledProgram(Program):
         return arrays.concatenate([means, flat_offsets[..., order] * spreads[..., self.spread_of]], axis=-1)
 
     def unconstrained_at(self, position: Any, library: Library) -> tuple[dict[str, Any], Any]:
-        assert self.whitening is not None
-        centre, ridges, factor, stretch = self.whitening
+        assert self.coordinates is not None
         n_means = self.mean_priors.shape[1]
         n_coefficients = n_means + len(self.spread_of)
-        if ridges.n_rows:
-            position = library.arrays.concatenate([position, ridges.times(position, library)])
-        values = centre + factor.times(position, library)
-        log_spreads = values[n_coefficients:]
-        log_stretches = stretch * (log_spreads - centre[n_coefficients:])[self.spread_of]
-        log_scales = log_stretches - log_spreads[self.spread_of]
-        offsets = values[n_means:n_coefficients] * library.arrays.exp(log_scales)
+        n_values = len(self.coordinates.centre)
+        placed = library.vector_at(position, coordinates_target(self.coordinates), n_values + 1)
+        log_spreads = placed[n_coefficients:n_values]
+        log_sds = log_spreads[self.spread_of]
+        offsets = placed[n_means:n_coefficients] * library.arrays.exp(-log_sds)
         variables = {name: offsets[positions] for name, (_, positions) in self.offsets.items()}
-        return {"population_mean": values[:n_means], "population_sd": log_spreads, **variables}, log_scales.sum()
+        log_jacobian = placed[n_values] - log_sds.sum()
+        return {"population_mean": placed[:n_means], "population_sd": log_spreads, **variables}, log_jacobian

@@ -9,7 +9,7 @@ import numpy as np
 from knowtrace.models.bkt.log_density import skill_target
 from knowtrace.models.bkt.model import BKT
 from knowtrace.models.bkt.packing import Packed
-from knowtrace.models.bkt.unpooled.density import rooms_of, values_of
+from knowtrace.models.bkt.unpooled.density import probit_heights, rooms_of, values_of
 from knowtrace.models.bkt.unpooled.parameters import NONE, Parameters, rival_slips
 from knowtrace.models.hmm.likelihood import GUESS, RATES
 from knowtrace.models.hmm.product_graph import Plan
@@ -46,6 +46,17 @@ class SkillBatch:
         by_skill = (getattr(self, field.name)[some] for field in fields(self) if field.name != "model")
         return SkillBatch(self.model, *by_skill)
 
+    def select(self, places: Ints) -> "SkillBatch":
+        plans = [self.plans[place] for place in places]
+        slots = [self.slots[place] for place in places]
+        arrays = (array[places] for array in (self.parent, self.group, self.limits, self.evidence))
+        return SkillBatch(self.model, self.skills[places], plans, slots, *arrays)
+
+    @property
+    def n_parameters(self) -> int:
+        """Each skill's, with the spare ones."""
+        return int(self.parent.shape[1])
+
     @cached_property
     def is_real(self) -> Bools:
         return np.asarray(self.parent != NONE)
@@ -74,10 +85,16 @@ class SkillBatch:
         rivals[self.rate == GUESS] = slips
         return rivals
 
-    def target(self, skill: int) -> Packed:
-        """The fused posterior of the skill at this place in the batch."""
-        limits = self._inner_limits[skill]
-        return skill_target(self.plans[skill], limits, self.prior_shapes[skill], self.rivals[skill], self.slots[skill])
+    def target(self, skill: int, root: Floats | None = None) -> Packed:
+        """The fused posterior of the skill at this place in the batch. `root` is as in `skill_density`."""
+        return skill_target(self.plans[skill], np.zeros(0) if root is None else root, *self._arrays_of(skill))
+
+    def probit_heights(self, skill: int, probits: Floats) -> Floats:
+        """That skill's log-posterior at (parameters, draws) probits of its shares."""
+        return probit_heights(np.ascontiguousarray(probits), *self._arrays_of(skill), *self.plans[skill])
+
+    def _arrays_of(self, skill: int) -> tuple[Floats, Floats, Ints, Ints]:
+        return self._inner_limits[skill], self.prior_shapes[skill], self.rivals[skill], self.slots[skill]
 
     def values(self, shares: Floats, which: Ints | slice = slice(None)) -> Floats:
         """(skills, ..., parameters) shares to values, for all skills or for some. `density.py` defines a share."""
