@@ -110,7 +110,7 @@ def test_a_one_template_skill_is_flagged_and_left_out_of_averages(small_log):
     ("options", "message"),
     [
         ({"model": "bkt_st"}, "Choose from: 'bkt', 'bkt-st'"),
-        ({"method": "mcmc"}, "Choose from: 'nuts', 'em', 'map', 'svi'"),
+        ({"method": "mcmc"}, "Choose from: 'nuts', 'importance', 'em', 'map', 'svi'"),
         ({"method": "svi", "backend": "pymc"}, "nuts on fused or pymc or numpyro"),
         ({"method": "em", "draws": 5}, "no setting 'draws'"),
         ({"method": "em", "forgetting": True}, "belongs to the model"),

@@ -1,9 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
+from hypothesis import given
+from hypothesis import strategies as st
 from oracles import by_parameter, log_of
 
 import knowtrace as kt
 from knowtrace.inference.methods import nutpie_sampler
+from knowtrace.inference.methods.convergence import check
+from knowtrace.inference.methods.nuts import sample_until_sound
+from knowtrace.inference.settings import Nuts
 
 
 def standard_error(summary):
@@ -88,6 +96,37 @@ def test_a_failing_skill_is_resampled_and_then_flagged(monkeypatch, small_log, f
     if fault == "diverges":
         assert runs[1].pace.target_accept > runs[0].pace.target_accept
     assert len(runs[1].targets) < len(runs[0].targets)
+
+
+def test_a_short_run_is_extended_and_thinned_evenly():
+    """Each position is the number of transitions so far, and the first round's chains disagree a little."""
+    space = SimpleNamespace(target=None, values_at=np.asarray)
+    space.refitted = lambda values, last: (space, last)
+
+    def count_transitions(run, label):
+        positions = run.starts[:, :, None] + run.pace.thin * np.arange(1, run.pace.draws + 1)[:, None]
+        return {"positions": positions, "lp": 0 * positions[..., 0], "diverging": positions[..., 0] < 0}
+
+    def reported(values):
+        return (
+            np.random.default_rng(0).normal(size=values.shape) + 0.5 * (values.max() == 1000) * np.eye(4, 1)[..., None]
+        )
+
+    sampled = sample_until_sound(
+        count_transitions, [space], np.zeros((1, 4, 1)), Nuts(), np.random.default_rng(0), None, reported
+    )
+    assert (sampled.checks["retries"], sampled.failed) == (1, False)
+    kept = sampled.values[0, 0, :, 0]
+    assert kept[0] > 1
+    assert kept == pytest.approx(kept[0] * np.arange(1, 1001), abs=1)
+
+
+@given(st.integers(10, 60), st.integers(0, 2**16))
+def test_the_checks_are_arvizs_with_ties_and_odd_lengths(n_draws, seed):
+    draws = np.random.default_rng(seed).normal(size=(3, n_draws)).cumsum(axis=1).round()
+    checks = check(draws[None, ..., None], np.zeros((1, 3, n_draws)))
+    assert checks["r_hat"] == pytest.approx(array_stats.rhat(draws))
+    assert checks["ess_bulk"] == pytest.approx(array_stats.ess(draws, method="bulk"))
 
 
 def test_diagnostics_are_arvizs(small_posterior):

@@ -73,7 +73,7 @@ class Counterfactuals:
         axes = {"chain": range(n_chains), "draw": range(n_draws), "skill": labels(self.terms.design.skills)}
         return {
             past: xr.DataArray(
-                of_past.T.reshape(n_chains, n_draws, -1, len(QUANTITIES)),
+                np.ascontiguousarray(of_past.T).reshape(n_chains, n_draws, -1, len(QUANTITIES)),
                 {**axes, "quantity": labels(QUANTITIES)},
                 (*axes, "quantity"),
             )

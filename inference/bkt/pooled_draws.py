@@ -51,8 +51,8 @@ def draw_pooled(
 ) -> PooledDraws:
     """A library's back end samples `program`, by default one that is made from the likelihood's terms.
 
-    NUTS's checks are of what is `reported` of the (chains, draws, coefficients). By default they are of the population's
-    means and spreads.
+    NUTS's checks are of what is `reported` of the (chains, draws, coefficients). By default they are of the
+    population's means and spreads.
     """
     predictor = likelihood.predictor
     settings = request.settings

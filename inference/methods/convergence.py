@@ -53,7 +53,7 @@ def shortfall(checks: Checks, chains: int) -> Floats:
     """About how many times as long each posterior's chains would have to be, to pass on R-hat and ESS."""
     by_r_hat = (checks["r_hat"] - 1) / (MAX_R_HAT - 1)
     by_ess = MIN_ESS_PER_CHAIN * chains / checks["ess_bulk"]
-    return np.asarray(np.nan_to_num(np.maximum(by_r_hat, by_ess), nan=np.inf).max(axis=1))
+    return np.asarray(np.maximum(by_r_hat, by_ess).max(axis=1))
 
 
 def _normal_scores(draws: Floats) -> Floats:

@@ -1,8 +1,8 @@
 """NUTS for any back end, and what becomes of a posterior that fails its checks.
 
 Chains that are merely too short go on from where they stopped. All their draws are then thinned evenly, so that as many
-are kept as were asked for. Chains that diverged, or of which one was stranded in a negligible mode, do not represent the
-posterior. They are replaced by ones with smaller steps.
+are kept as were asked for. Some draws do not represent the posterior, and serve only as more warm-up: those of chains
+that diverged, which go on with smaller steps, and those of chains that are still far apart.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,6 +22,8 @@ NEGLIGIBLE = 6.0
 #: An extension makes the chains at least and at most so many times as long. It aims a little past the checks.
 _GROWTH = (2, 4)
 _MARGIN = 1.5
+#: An R-hat that no extension would mend.
+_FAR_APART = 1.1
 #: Smaller steps are rejected so many times less often, down to a limit.
 _CARE = 3
 _MOST_ACCEPTANCE = 0.995
@@ -102,8 +104,10 @@ def sample_until_sound(
             is_stranded = _is_stranded(draws["lp"])
             starts[posterior] = np.where(is_stranded[:, None], last[draws["lp"].mean(axis=1).argmax()], last)
             pace = pace._replace(doublings=min(doublings + _FURTHER_DOUBLINGS, MOST_DOUBLINGS))
-            if draws["diverging"].any() or is_stranded.any():
+            if draws["diverging"].any():
                 paces[posterior] = _more_careful(pace, settings.draws)
+            elif is_stranded.any() or not checks["r_hat"][posterior].max() < _FAR_APART:
+                paces[posterior] = pace._replace(draws=settings.draws, thin=pace.thin * _GROWTH[1])
             else:
                 paces[posterior] = _longer(pace, settings.draws, shortfalls[posterior])
 
@@ -117,7 +121,7 @@ def _more_careful(pace: Pace, draws: int) -> Pace:
 
 
 def _longer(pace: Pace, draws: int, shortfall: float) -> Pace:
-    growth = int(np.ceil(np.clip(_MARGIN * min(shortfall, _GROWTH[1]), *_GROWTH)))
+    growth = int(np.ceil(np.clip(_MARGIN * shortfall, *_GROWTH)))
     return pace._replace(draws=draws - draws // growth, thin=pace.thin * growth)
 
 
@@ -131,6 +135,6 @@ def _appended(old: Arrays | None, new: Arrays, n_draws: int) -> Arrays:
 
 
 def _is_stranded(log_densities: Floats) -> Bools:
-    """Which chains lie far below the best one, given their (chains, draws) heights. In many dimensions those vary more."""
+    """Which of the (chains, draws) lie far below the best chain. In many dimensions, heights vary more."""
     heights = log_densities.mean(axis=1)
     return np.asarray(heights < heights.max() - max(NEGLIGIBLE, 2 * log_densities.std(axis=1).min()))

@@ -23,6 +23,8 @@ _STEP = 1.85
 #: coordinate to its mirror image, which does nothing for the tails.
 _ENOUGH = 2.3
 _FEWEST_DOUBLINGS = 3
+#: With fewer answers than this for each coordinate a posterior is far from Normal, and needs twice the trajectory.
+_WELL_INFORMED = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,8 @@ def sample_pooled(
     rng = np.random.default_rng(request.seed)
     starts = rng.normal(size=(1, request.settings.chains, size))
     doublings = max(_FEWEST_DOUBLINGS, int(np.ceil(np.log2(1 + _ENOUGH * size**0.25 / _STEP))))
+    if len(likelihood.sequences.correct) < _WELL_INFORMED * size:
+        doublings += 1
     spaces = [_PooledSpace(likelihood, program, mode)]
     sample = sampler_of(request.backend)
     return sample_until_sound(sample, spaces, starts, request.settings, rng, request.label, reported, doublings)

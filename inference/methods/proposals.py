@@ -1,8 +1,8 @@
 """An approximation to one skill's posterior that can be drawn from: a mixture of Student's t, fitted to its own draws.
 
 It lives on the probits of the parameters' shares, where a flat prior is a standard Normal and posteriors are much less
-skewed than in logits. It starts at the best mode and its rivals. In each round it draws, weighs the draws by importance,
-and takes a step of EM on them (Cappé et al., 2008). Arrays of points are (parameters, draws).
+skewed than in logits. It starts at the best mode and its rivals. In each round it draws, weighs the draws by
+importance, and takes a step of EM on them (Cappé et al., 2008). Arrays of points are (parameters, draws).
 """
 
 from typing import NamedTuple

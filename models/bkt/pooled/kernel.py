@@ -73,7 +73,7 @@ def rates_of_pairs(addends: Floats, parts: Parts, cells: Ints, patterns: Ints) -
 def evaluate_addends(addends: Floats, pieces: Pieces, known: Floats) -> tuple[float, Floats]:
     """The log-likelihood and its gradient.
 
-    Unless it is empty, `known` is filled with how many of each symbol's answers are expected to be from the known state.
+    Unless it is empty, `known` is filled with each symbol's expected number of answers from the known state.
     """
     limits = pieces.parts.limits
     cell_odds = _cell_odds(addends, len(limits))
