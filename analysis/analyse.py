@@ -1,6 +1,7 @@
 """`analyse`: all that the report shows, from one call."""
 
 from collections.abc import Iterable, Sequence
+from operator import call
 from typing import Any
 
 from knowtrace.analysis.comparison.estimate import compare
@@ -13,12 +14,14 @@ from knowtrace.analysis.shifts.result import Shifts
 from knowtrace.datasets.log import Log, require_log
 from knowtrace.inference.bkt.result import BKTFit
 from knowtrace.inference.fit import fit
-from knowtrace.inference.parallel.tasks import Folder, working
+from knowtrace.inference.parallel.tasks import Folder, side_by_side, working
 from knowtrace.inference.result import Fit
 from knowtrace.models.bkt.model import BKTST
 from knowtrace.models.catalogue import default_models, default_networks
 
 _FOLDS = 5
+#: A fold needs only the posterior mean of each prediction.
+_DRAWS_IN_A_FOLD = 500
 
 
 def analyse(
@@ -55,16 +58,23 @@ def follow_up(log: Log, fits: Iterable[Fit], audited: Sequence[Given], seed: int
     """The analyses that suit some fits of a log, and an audit of those models that are to be trained for one."""
     bkt_fits = [fitted for fitted in fits if isinstance(fitted, BKTFit)]
     can_hold_out = len(log.students) >= _FOLDS
-    results: list[Result] = []
-    if bkt_fits and can_hold_out:
-        entries = [(fitted.model, _point_method(fitted)) for fitted in bkt_fits]
-        results.append(compare(log, entries, folds=_FOLDS, posteriors=bkt_fits, seed=seed, progress=progress))
-    template_shifts = _shifts_like(log, bkt_fits, seed, progress)
-    if template_shifts is not None:
-        results.append(template_shifts)
-    if audited and can_hold_out:
-        results.append(train_and_audit(log, audited, shifts=template_shifts, seed=seed, progress=progress))
-    return results
+
+    def compared() -> list[Result]:
+        if not (bkt_fits and can_hold_out):
+            return []
+        entries = [(fitted.model, _fold_method(fitted)) for fitted in bkt_fits]
+        return [compare(log, entries, folds=_FOLDS, posteriors=bkt_fits, seed=seed, progress=progress)]
+
+    def shifted_and_audited() -> list[Result]:
+        template_shifts = _shifts_like(log, bkt_fits, seed, progress)
+        results: list[Result] = [] if template_shifts is None else [template_shifts]
+        if audited and can_hold_out:
+            results.append(train_and_audit(log, audited, shifts=template_shifts, seed=seed, progress=progress))
+        return results
+
+    # Much of a comparison is Python's own work, which uses one core. The shifts' samplers can use the others.
+    comparisons, others = side_by_side(call, [compared, shifted_and_audited], None, "analysis")
+    return [*comparisons, *others]
 
 
 def _shifts_like(log: Log, fits: Sequence[BKTFit], seed: int, progress: bool) -> Shifts | None:
@@ -78,9 +88,11 @@ def _shifts_like(log: Log, fits: Sequence[BKTFit], seed: int, progress: bool) ->
     return shifts(log, fits=fits, seed=seed, progress=progress, **keywords)
 
 
-def _point_method(fitted: BKTFit) -> dict[str, Any]:
-    """How to cross-validate a fit: as it was fitted, or by its mode, since five more posteriors would take long."""
+def _fold_method(fitted: BKTFit) -> dict[str, Any]:
+    """How to cross-validate a fit. A posterior that only NUTS could give five times more is replaced by its mode."""
     if fitted.is_point:
         return {"method": fitted.method, **fitted.provenance["settings"]}
+    if not (fitted.model.pooled or fitted.model.varied):
+        return {"method": "importance", "draws": _DRAWS_IN_A_FOLD}
     has_mode = fitted.model.pooled or (fitted.model.prior_shapes >= 1).all()
     return {"method": "map" if has_mode else "em"}

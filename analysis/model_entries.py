@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
     @property
     def gives_draws(self) -> bool:
-        return isinstance(self.model, BKT) and self.keywords["method"] in ("nuts", "svi")
+        return isinstance(self.model, BKT) and self.keywords["method"] in ("nuts", "importance", "svi")
 
     def fit(self, log: Log, seed: int, progress: bool) -> list[Fit]:
         """As `fit_with_rivals`. The entry's own seed comes first."""

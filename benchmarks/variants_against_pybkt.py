@@ -37,7 +37,8 @@ def by_skill(fit: kt.BKTFit, log: kt.Log) -> pd.DataFrame:
     """Each skill's log-likelihood, and whether every guess + slip is below 1."""
     applied, trace = fit.rate_table(1).apply(log), fit.trace(log, progress=False)
     likelihood = np.log(trace["p_correct"].where(trace["correct"] == 1, 1 - trace["p_correct"]))
-    largest = pd.Series(applied.rates[applied.classes, 3:, 0].sum(axis=1)).groupby(applied.skills.skill).max()
+    guess_plus_slip = pd.Series(applied.rates[applied.sequences.class_index, 3:, 0].sum(axis=1))
+    largest = guess_plus_slip.groupby(applied.sequences.skill).max()
     return pd.DataFrame({"likelihood": likelihood.groupby(trace["skill"]).sum().to_numpy(), "obeys": largest < 1})
 
 

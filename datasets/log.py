@@ -229,8 +229,10 @@ class Log:
 
     def first_rows(self) -> NDArray[np.intp]:
         """The position of each response's first row."""
-        if self.one_row_each:
-            return np.arange(self.n_rows)
+        return np.arange(self.n_rows) if self.one_row_each else self._first_rows.copy()
+
+    @cached_property
+    def _first_rows(self) -> NDArray[np.intp]:
         response = self.values("response")
         first = np.full(response.max() + 1, -1)
         first[response[::-1]] = np.arange(len(response))[::-1]

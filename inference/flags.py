@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from knowtrace.models.runtime.compilation import Bools
 
 FLAGS = {
-    "sampling": "The chains diverged or disagreed, even when resampled. Do not rely on this skill's intervals.",
+    "sampling": "The chains diverged or disagreed, even when run further. Do not rely on this skill's intervals.",
     "approximation": "The variational approximation is far from this skill's posterior. Use nuts.",
     "not-converged": "The search ran out of steps before it settled.",
     "constraint-binds": "The data favour guess + slip of 1 or more, so BKT describes this skill poorly.",

@@ -107,7 +107,7 @@ class Importance:
     """Settings of `importance`.
 
     Attributes:
-        draws: The number of draws kept for each skill. Twice as many are weighed.
+        draws: The number of draws kept for each skill. At least twice as many are weighed.
     """
 
     draws: int = 2000

@@ -17,10 +17,9 @@ from scipy.special import logsumexp
 from knowtrace.datasets.log import Log
 from knowtrace.inference.bkt.result import BKTFit
 from knowtrace.inference.labelling import labels
+from knowtrace.inference.methods.convergence import MAX_PARETO_K
 from knowtrace.inference.parallel.threads import run_tasks
 from knowtrace.models.runtime.compilation import Floats
-
-MAX_PARETO_K = 0.7
 
 _STUDENTS_PER_TASK = 200
 

@@ -1,7 +1,6 @@
 """The report's sections on how well models predict."""
 
 from knowtrace.analysis.comparison import plots
-from knowtrace.analysis.comparison.leave_one_out import MAX_PARETO_K
 from knowtrace.analysis.comparison.result import Comparison
 from knowtrace.analysis.report.blocks import (
     VALUES,
@@ -18,6 +17,7 @@ from knowtrace.analysis.report.blocks import (
     pairs,
     whole,
 )
+from knowtrace.inference.methods.convergence import MAX_PARETO_K
 
 #: The title of a section that the shifts add to.
 PAPERS_ANALYSES = "The analyses of Hawkins and Heffernan's BKT-ST paper"

@@ -46,13 +46,18 @@ def _estimates(model: BKT, fit: BKTFit, stem: str) -> list[Block]:
 @diagnostic_blocks.register(BKT)
 def _sampling(model: BKT, fit: BKTFit) -> list[Block]:
     checks = fit.diagnostics
+    if "by_nuts" in checks:
+        return [
+            f"The smallest effective sample size is {whole(checks['ess'].min().item())}. Skills that NUTS sampled, since "
+            f"importance sampling failed its checks: {checks['by_nuts'].sum().item()}."
+        ]
     if "r_hat" not in checks:
         return []
     # A pooled model's skills are sampled together, so each has the count of all.
     divergences = checks["divergences"].max() if model.pooled else checks["divergences"].sum()
     return [
         f"The largest R-hat is {plain(checks['r_hat'].max().item())}, and the smallest bulk effective sample size "
-        f"{whole(checks['ess_bulk'].min().item())}. Skills resampled: {(checks['retries'] > 0).sum().item()}. "
+        f"{whole(checks['ess_bulk'].min().item())}. Skills sampled further: {(checks['retries'] > 0).sum().item()}. "
         f"Divergences left: {divergences.item()}."
     ]
 

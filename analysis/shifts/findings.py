@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from knowtrace.analysis.comparison.leave_one_out import MAX_PARETO_K
 from knowtrace.analysis.comparison.result import Comparison
 from knowtrace.analysis.report.blocks import counted, interval, plain, rows_of, signed
 from knowtrace.analysis.report.findings import is_clear
@@ -15,6 +14,7 @@ from knowtrace.analysis.shifts.adjusted_model import SHIFTED
 from knowtrace.analysis.shifts.history import MOST_TEMPLATES
 from knowtrace.analysis.shifts.model_free import FEWEST_STUDENTS
 from knowtrace.analysis.shifts.result import Shifts
+from knowtrace.inference.methods.convergence import MAX_PARETO_K
 from knowtrace.inference.result import Fit
 
 _NOUNS = {"guess": "guessing", "slip": "slipping", "correct": "the chance of a right answer"}

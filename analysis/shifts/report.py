@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from knowtrace.analysis.comparison.leave_one_out import MAX_PARETO_K
 from knowtrace.analysis.comparison.report import PAPERS_ANALYSES, T_TEST
 from knowtrace.analysis.report.blocks import (
     VALUES,
@@ -25,6 +24,7 @@ from knowtrace.analysis.shifts import plots
 from knowtrace.analysis.shifts.findings import controls_in_words
 from knowtrace.analysis.shifts.history import BREAK
 from knowtrace.analysis.shifts.result import Shifts
+from knowtrace.inference.methods.convergence import MAX_PARETO_K
 
 _HEADINGS = {"correct": "P(correct)"}
 

@@ -1,4 +1,4 @@
-"""The checks that NUTS's chains must pass."""
+"""The checks that posterior draws must pass."""
 
 from functools import lru_cache
 from typing import Any
@@ -12,6 +12,8 @@ from knowtrace.models.runtime.compilation import Bools, Floats
 
 MAX_R_HAT = 1.01
 MIN_ESS_PER_CHAIN = 100
+#: Above this Pareto k, importance weights say that their proposal misses part of the posterior.
+MAX_PARETO_K = 0.7
 #: ArviZ takes so many parameters in a call, so that its own overhead is small.
 _PARAMETERS_AT_ONCE = 64
 

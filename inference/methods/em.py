@@ -56,10 +56,12 @@ def em_step(problem: Problem, values: Floats) -> tuple[float, Floats]:
     objective, events = expected_events(rates_at(values, slots), problem.pairs, problem.roots)
 
     counts = problem.prior.copy()
-    for c, r in np.ndindex(slots.shape):
-        if slots[c, r] >= 0:
-            counts[slots[c, r], 0] += events[c, r, 0]
-            counts[slots[c, r], 1] += events[c, r, 1]
+    for c in range(len(slots)):
+        for rate in range(5):
+            if slots[c, rate] >= 0:
+                parameter = np.uint32(slots[c, rate])
+                counts[parameter, 0] += events[c, rate, 0]
+                counts[parameter, 1] += events[c, rate, 1]
     updated = values.copy()
     for p in range(len(values)):
         if problem.prior[p, 0] or problem.prior[p, 1]:

@@ -7,6 +7,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy.special import ndtr, softmax
 
+from knowtrace.inference.methods.convergence import MAX_PARETO_K
 from knowtrace.inference.methods.estimate import Estimate
 from knowtrace.inference.methods.mode_search import sampler_modes
 from knowtrace.inference.methods.proposals import MOST_PARAMETERS, adapted, parts_of, weighted_draws
@@ -18,12 +19,11 @@ from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.unpooled.batches import SkillBatch
 from knowtrace.models.runtime.compilation import Floats, Ints
 
-#: Above this Pareto k, the weights say that a proposal misses part of the posterior.
-MAX_PARETO_K = 0.7
 MIN_ESS = 400
-#: So many draws are weighed for each one that is kept.
+#: So many draws are weighed for each one that is kept, and never fewer than these in all.
 _OVERSAMPLING = 2
-#: A proposal is fitted again to its draws, at most so often, until they are worth this share of the number kept.
+_FEWEST_WEIGHED = 1500
+#: A proposal is fitted again to its draws, at most so often, until they pass and are worth this share of those kept.
 _MOST_TRIES = 4
 _GOOD_SHARE = 0.5
 
@@ -65,11 +65,11 @@ def _of_skill(skill: SkillBatch, modes: Floats, n_draws: int, rng: np.random.Gen
     """(draws, parameters) probits, their Pareto k, and their effective number, given that some are repeated."""
     mixture, _ = adapted(skill, modes, rng)
     for _ in range(_MOST_TRIES):
-        sample = weighted_draws(skill, mixture, _OVERSAMPLING * n_draws, rng)
+        sample = weighted_draws(skill, mixture, max(_OVERSAMPLING * n_draws, _FEWEST_WEIGHED), rng)
         log_weights, pareto_k = array_stats.psislw(-sample.log_weights)
         chosen = _systematic(softmax(log_weights), n_draws, rng)
         ess = n_draws**2 / (np.bincount(chosen) ** 2).sum()
-        if pareto_k <= MAX_PARETO_K and ess >= _GOOD_SHARE * n_draws:
+        if pareto_k <= MAX_PARETO_K and ess >= max(MIN_ESS, _GOOD_SHARE * n_draws):
             break
         mixture = mixture.updated(sample)
     return sample.points.T[chosen], float(pareto_k), float(ess)

@@ -14,6 +14,7 @@ from numpyro.infer import SVI, Trace_ELBO, init_to_feasible
 from numpyro.infer.autoguide import AutoBatchedMultivariateNormal, AutoDiagonalNormal
 from scipy.special import expit, logit, softmax
 
+from knowtrace.inference.methods.convergence import MAX_PARETO_K
 from knowtrace.inference.methods.estimate import Estimate
 from knowtrace.inference.methods.mode_search import sampler_modes
 from knowtrace.inference.parallel.checkpoints import Arrays
@@ -27,8 +28,6 @@ from knowtrace.models.numpyro_adapter import TRACING, differentiable
 from knowtrace.models.runtime.compilation import Floats, Ints, cores
 from knowtrace.models.runtime.jax_settings import fixed_jax
 
-#: Above this Pareto k, importance ratios say that the approximation misses part of the posterior.
-MAX_PARETO_K = 0.7
 #: An approximation that is too wide passes that test, but few of its draws carry any weight.
 MIN_EFFICIENCY = 0.1
 _PARTICLES = 4

@@ -35,11 +35,11 @@ class Optimiser(NamedTuple):
     """Two compiled functions. Both also take a batch, and the number of windows in an epoch.
 
     Attributes:
-        start: From a random key, to a state with random weights.
+        start: From a random key and the first weights, to a state.
         update: From a state, to the next one and the batch's loss.
     """
 
-    start: Callable[[Any, Batch, int], OptimiserState]
+    start: Callable[[Any, Weights, Batch, int], OptimiserState]
     update: Callable[[OptimiserState, Batch, int], tuple[OptimiserState, Array]]
 
 
@@ -53,9 +53,9 @@ def compile_optimiser(model: Network, n_questions: int, variational: bool, learn
         Trace_ELBO(),
     )
 
-    def start(key: Array, batch: Batch, n_windows: int) -> OptimiserState:
+    def start(key: Array, weights: Weights, batch: Batch, n_windows: int) -> OptimiserState:
         with TRACING:
-            svi_state = svi.init(key, batch, n_windows)
+            svi_state = svi.init(key, batch, n_windows, init_params={f"{name}_mean": weights[name] for name in weights})
         return OptimiserState(svi_state, svi.get_params(svi_state))
 
     def update(state: OptimiserState, batch: Batch, n_windows: int) -> tuple[OptimiserState, Array]:
@@ -74,13 +74,11 @@ def compile_optimiser(model: Network, n_questions: int, variational: bool, learn
 def guide(model: Network, n_questions: int, variational: bool, batch: Batch, n_windows: int) -> None:
     """A point for each weight, or an independent Normal. The parameters are `NAME_mean` and `NAME_sd`.
 
-    These are the families of NumPyro's `AutoDelta` and `AutoNormal`, which are not used for two reasons. They draw
-    their start once and keep it in the guide, so each seed would need a guide, and a compiled start, of its own. And
-    they draw it from other keys, so a seed that a saved fit records would no longer give that fit.
+    These are the families of NumPyro's `AutoDelta` and `AutoNormal`. Those keep their start in the guide, so each seed
+    would need a guide, and a compilation, of its own.
     """
     for name, shape in model.shapes(n_questions).items():
-        random_start = partial(dist.Normal(0, model.weights[name].start_sd).sample, sample_shape=shape)
-        mean = numpyro.param(f"{name}_mean", random_start)
+        mean = numpyro.param(f"{name}_mean", jnp.zeros(shape))
         if variational:
             sd = numpyro.param(f"{name}_sd", jnp.full(shape, _FIRST_SD), constraint=dist.constraints.positive)
             numpyro.sample(name, dist.Normal(mean, sd).to_event())

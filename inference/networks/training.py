@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -121,7 +121,13 @@ class Trainer:
         # The batch only gives the optimiser its shapes.
         batch = self._batch(next(self.training.windows()), 0.0, np.random.default_rng(0))
         key = np.random.SeedSequence(self.seed).generate_state(2)
-        optimiser = self._optimiser().start(key, batch, len(self.training))
+        # JAX would take seconds to compile these draws.
+        rng = np.random.default_rng(key)
+        weights: dict[str, Any] = {
+            name: rng.normal(0, self.model.weights[name].start_sd, shape).astype(np.float32)
+            for name, shape in self.model.shapes(len(self.questions)).items()
+        }
+        optimiser = self._optimiser().start(key, weights, batch, len(self.training))
         return Run(optimiser, optimiser.average, np.empty((0, len(MEASURES))))
 
     def descend(self, run: Run, alpha: float) -> tuple[OptimiserState, float]:

@@ -12,13 +12,17 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn, TextIO
 
+from platformdirs import user_cache_path
+
 import knowtrace
 from knowtrace.cli.arguments import make_parser
+from knowtrace.models.runtime.caches import find_room_for_caches
 
 SUCCESS = 0
 BAD_INPUT = 2
 #: What a shell reports for a process that Ctrl-C ended.
 INTERRUPTED = 130
+_MOST_CACHED_BYTES = 100_000_000
 
 
 def run() -> NoReturn:
@@ -30,6 +34,7 @@ def run() -> NoReturn:
     # The libraries' notices to programmers, and lines of our source, tell a command's user nothing.
     warnings.simplefilter("ignore", FutureWarning)
     warnings.formatwarning = lambda message, *where, **line: f"knowtrace: {message}\n"
+    _keep_compiled_networks()
     sys.stdout = _outlasting_its_reader(sys.stdout)
     sys.stderr = _outlasting_its_reader(sys.stderr)
     status = main()
@@ -61,6 +66,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("\nknowtrace: stopped.", file=sys.stderr)
         return INTERRUPTED
     return SUCCESS
+
+
+def _keep_compiled_networks() -> None:
+    """JAX's cache is a setting of the whole process, so only the command turns it on. The user's own settings stand."""
+    find_room_for_caches()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(user_cache_path("knowtrace") / "jax"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_CACHED_BYTES))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
 def _fit_arguments(sources: Sequence[object], out: object) -> list[str]:

@@ -101,7 +101,7 @@ def add_model_options(
         help="bkt, bkt-st, bkt-irt, dkvmn, dtkt, dkvmn-smooth or dkvmn-monotone; repeat for several "
         f"(default: {default_models})",
     )
-    add("--method", help="em, map, nuts or svi (default: nuts for the BKT family, map for networks)")
+    add("--method", help="em, map, nuts, importance or svi (default: nuts for the BKT family, map for networks)")
     add(
         "--prior",
         dest="priors",
@@ -167,10 +167,10 @@ def _add_network_options(options: OptionGroup) -> None:
 
 def add_sampler_settings(settings: OptionGroup) -> None:
     settings.value("--chains", type=int, help="nuts: the number of chains")
-    settings.value("--draws", type=int, help="nuts, svi: the draws to keep from each chain")
+    settings.value("--draws", type=int, help="nuts, importance, svi: the draws to keep from each chain")
     settings.value("--warmup", type=int, help="nuts: the adaptation steps")
     settings.value("--target-accept", type=float, help="nuts: the acceptance rate to tune for")
-    settings.value("--retries", type=int, help="nuts: how often to resample a skill that fails its checks")
+    settings.value("--retries", type=int, help="nuts: how often to go on with chains that fail their checks")
 
 
 def _add_optimiser_settings(settings: OptionGroup) -> None:

@@ -21,7 +21,7 @@ find_room_for_caches()
 
 def compiled(function: Function) -> Function:
     """Compile on first use, keep the machine code on disk, and release the GIL while it runs."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function))
 
 
 def vectorised(function: Function) -> Function:
