@@ -96,7 +96,7 @@ class Nuts:
 class PooledNuts(Nuts):
     """A pooled model's chains start in coordinates that suit them, and a retry is of all skills at once."""
 
-    draws: int = 1000
+    draws: int = 750
     warmup: int = 80
     target_accept: float = 0.72
     retries: int = 2

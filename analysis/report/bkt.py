@@ -48,8 +48,8 @@ def _sampling(model: BKT, fit: BKTFit) -> list[Block]:
     checks = fit.diagnostics
     if "by_nuts" in checks:
         return [
-            f"The smallest effective sample size is {whole(checks['ess'].min().item())}. Skills that NUTS sampled, since "
-            f"importance sampling failed its checks: {checks['by_nuts'].sum().item()}."
+            f"The smallest effective sample size is {whole(checks['ess'].min().item())}. Skills that NUTS "
+            f"sampled, since importance sampling failed its checks: {checks['by_nuts'].sum().item()}."
         ]
     if "r_hat" not in checks:
         return []

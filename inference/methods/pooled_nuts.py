@@ -9,7 +9,7 @@ import numpy as np
 
 from knowtrace.inference.methods.laplace import Gaussian, gaussian_of_draws
 from knowtrace.inference.methods.nuts import Posteriors, sample_until_sound
-from knowtrace.inference.methods.sampler_runs import sampler_of
+from knowtrace.inference.methods.sampler_runs import Pace, Run, sampler_of
 from knowtrace.inference.methods.whitening import coordinates_of, positions_of, values_at
 from knowtrace.inference.settings import Request
 from knowtrace.models.bkt.pooled.coordinates import Coordinates
@@ -23,8 +23,10 @@ _STEP = 1.85
 #: coordinate to its mirror image, which does nothing for the tails.
 _ENOUGH = 2.3
 _FEWEST_DOUBLINGS = 3
-#: With fewer answers than this for each coordinate a posterior is far from Normal, and needs twice the trajectory.
+#: With fewer answers than this for each coordinate a posterior is far from Normal, and its bulk from its mode. Short
+#: pilot runs then move the coordinates there, and trajectories are twice as long.
 _WELL_INFORMED = 50
+_PILOTS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,6 @@ class _PooledSpace:
         return values_at(positions, self.coordinates)
 
     def refitted(self, values: Floats, last: Floats) -> tuple["_PooledSpace", Floats]:
-        """Chains mix slowly where the mode is far from the posterior's bulk, as it is with few students."""
         space = replace(self, gaussian=gaussian_of_draws(self.likelihood, values.reshape(-1, values.shape[-1])))
         return space, positions_of(self.values_at(last), space.coordinates)
 
@@ -63,11 +64,19 @@ def sample_pooled(
 ) -> Posteriors:
     """The coefficients and then the log-spreads. What is `reported` of them must pass NUTS's checks."""
     size = len(mode.centre) + len(mode.log_spreads)
+    settings = request.settings
     rng = np.random.default_rng(request.seed)
-    starts = rng.normal(size=(1, request.settings.chains, size))
+    starts = rng.normal(size=(1, settings.chains, size))
     doublings = max(_FEWEST_DOUBLINGS, int(np.ceil(np.log2(1 + _ENOUGH * size**0.25 / _STEP))))
-    if len(likelihood.sequences.correct) < _WELL_INFORMED * size:
-        doublings += 1
-    spaces = [_PooledSpace(likelihood, program, mode)]
+    space = _PooledSpace(likelihood, program, mode)
     sample = sampler_of(request.backend)
-    return sample_until_sound(sample, spaces, starts, request.settings, rng, request.label, reported, doublings)
+    if len(likelihood.sequences.correct) < _WELL_INFORMED * size:
+        pace = Pace(settings.warmup // 2, settings.warmup // 4, 1, settings.target_accept, doublings)
+        # A library's model would be compiled again for each set of coordinates.
+        for _ in range(_PILOTS if program is None else 0):
+            seeds = rng.integers(2**32, size=starts.shape[:2], dtype=np.uint32)
+            label = request.label and f"{request.label}, warming up"
+            (positions,) = sample(Run([space.target], starts, seeds, pace), label)["positions"]
+            space, starts[0] = space.refitted(space.values_at(positions), positions[:, -1])
+        doublings += 1
+    return sample_until_sound(sample, [space], starts, settings, rng, request.label, reported, doublings)

@@ -13,7 +13,7 @@ time. Unsigned indices spare numba's test for negative ones.
 import numpy as np
 
 from knowtrace.models.runtime.compilation import Floats, Ints, compiled, inlined
-from knowtrace.models.runtime.quad import Quad, add_to, any_between, load, quad, repeated, store
+from knowtrace.models.runtime.vectors import Quad, add_to, any_between, load, quad, repeated, store
 
 # A node's form. SMALL nodes hold plain numbers, but ones too small to multiply again.
 _PLAIN, _SMALL, _LOG = 0, 1, 2

@@ -12,7 +12,7 @@ import numpy as np
 from knowtrace.models.hmm.kernel import root_log_likelihoods, total_and_slopes, total_log_likelihood
 from knowtrace.models.hmm.product_graph import Plan, make_plan
 from knowtrace.models.runtime.compilation import Floats, Ints, compiled, inlined
-from knowtrace.models.runtime.quad import Quad, load, quad, repeated, store
+from knowtrace.models.runtime.vectors import Quad, load, quad, repeated, store
 
 RATES = ("initial", "learn", "forget", "guess", "slip")
 INITIAL, LEARN, FORGET, GUESS, SLIP = range(5)

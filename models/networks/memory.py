@@ -10,6 +10,7 @@ from jax import Array
 from knowtrace.models.networks import memory_cpu
 from knowtrace.models.runtime.compilation import Bools
 from knowtrace.models.runtime.jax_callbacks import filled_by
+from knowtrace.models.runtime.vectors import VECTOR_BYTES
 
 #: The last memories, the readings and the watched memories; or a loss's slopes in each.
 Results = tuple[Array, Array, Array]
@@ -53,9 +54,19 @@ def run_on_cpu(
     Returns the last memories, what each step read before its answer, and the memory before each step that has one of
     the `n_watched` places. The other steps' `places` are `n_watched`.
     """
-    inputs = (carried, initial, gates.attention, gates.erase, gates.add, gates.write_weights)
-    precision = jnp.result_type(*inputs)
-    return _run(n_watched, tuple(jnp.asarray(array, precision) for array in inputs), jnp.asarray(fresh), places)
+    precision = jnp.result_type(carried, initial, gates.attention, gates.erase, gates.add, gates.write_weights)
+    n_features = initial.shape[-1]
+    n_spare = -n_features % (VECTOR_BYTES // precision.itemsize)
+
+    def padded(array: Array) -> Array:
+        """With spare features, which stay at zero, up to a whole number of the kernel's vectors."""
+        return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, n_spare)])
+
+    memories = (padded(carried), padded(initial))
+    inputs = (*memories, gates.attention, padded(gates.erase), padded(gates.add), gates.write_weights)
+    results = _run(n_watched, tuple(jnp.asarray(array, precision) for array in inputs), jnp.asarray(fresh), places)
+    last, readings, watched = (array[..., :n_features] for array in results)
+    return last, readings, watched
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -11,6 +11,7 @@ XLA takes all lanes through each step together, which is several times slower. T
     places          (lanes, steps)              a step's place among the watched memories, or past their end
 
 The results are the last memories, each step's reading, and the watched memories. A slope is the loss's derivative.
+The features must fill a whole number of vectors.
 """
 
 from collections.abc import Callable
@@ -20,7 +21,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knowtrace.models.runtime.compilation import Ints, cores, vectorised
+from knowtrace.models.runtime.compilation import Ints, compiled, cores, inlined
+from knowtrace.models.runtime.vectors import VECTOR_BYTES, Vector, add_to, load, repeated, store, summed
 
 Reals = NDArray[Any]
 Arrays = tuple[Reals, ...]
@@ -56,95 +58,121 @@ def _over_lanes(kernel: Callable[..., None], inputs: Arrays, *others: Arrays) ->
                 task.result()
 
 
-@vectorised
+@compiled
 def _forward(lanes: Ints, inputs: Arrays, results: Arrays) -> None:
-    _, initial, attention, _, _, _, fresh, places = inputs
+    carried, initial, attention, erase, add, write_weights, fresh, places = inputs
     last, readings, watched = results
     n_steps = fresh.shape[1]
-    n_slots, n_features = initial.shape
-    history = np.empty((n_steps + 1, n_slots, n_features), initial.dtype)
+    n_slots, width, size = _sizes(initial)
     for lane in lanes:
-        _replay(inputs, lane, history)
-        _copy(history[-1], last[lane])
-        readings[lane].fill(0)
+        memory = last[lane]
+        _copy(carried, lane, memory, 0, size)
         for step in range(n_steps):
-            for slot in range(n_slots):
-                weight = attention[lane, step, slot]
-                for feature in range(n_features):
-                    readings[lane, step, feature] += weight * history[step, slot, feature]
+            if fresh[lane, step]:
+                _copy(initial, 0, memory, 0, size)
             if places[lane, step] < len(watched):
-                _copy(history[step], watched[places[lane, step]])
+                _copy(memory, 0, watched, places[lane, step], size)
+            for part in range(width):
+                row = (lane * n_steps + step) * width + part
+                erased = load(erase, row)
+                added = load(add, row)
+                reading = _zeros(initial)
+                for slot in range(n_slots):
+                    before = load(memory, slot * width + part)
+                    reading = reading + repeated(attention[lane, step, slot]) * before
+                    after = _written(before, repeated(write_weights[lane, step, slot]), erased, added)
+                    store(memory, slot * width + part, after)
+                store(readings, row, reading)
 
 
-@vectorised
+@compiled
 def _backward(lanes: Ints, inputs: Arrays, result_slopes: Arrays, input_slopes: Arrays) -> None:
     _, initial, attention, erase, add, write_weights, fresh, places = inputs
     last_slope, readings_slope, watched_slope = result_slopes
     carried_slope, initial_slope, attention_slope, erase_slope, add_slope, write_slope = input_slopes
     n_steps = fresh.shape[1]
-    n_slots, n_features = initial.shape
-    history = np.empty((n_steps + 1, n_slots, n_features), initial.dtype)
-    zero = initial.dtype.type(0)
+    n_slots, width, size = _sizes(initial)
+    history = np.empty((n_steps + 1, *initial.shape), initial.dtype)
     for lane in lanes:
         _replay(inputs, lane, history)
         # This goes back from the last memory a step at a time, and so ends as the slope of the carried one.
         memory_slope = carried_slope[lane]
-        _copy(last_slope[lane], memory_slope)
-        for total in (initial_slope, erase_slope, add_slope):
-            total[lane].fill(0)
+        _copy(last_slope, lane, memory_slope, 0, size)
+        for position in range(size):
+            store(initial_slope, lane * size + position, _zeros(initial))
         for step in range(n_steps - 1, -1, -1):
+            first_row = (lane * n_steps + step) * width
+            for row in range(first_row, first_row + width):
+                store(erase_slope, row, _zeros(initial))
+                store(add_slope, row, _zeros(initial))
             for slot in range(n_slots):
-                read_weight = attention[lane, step, slot]
-                write_weight = write_weights[lane, step, slot]
-                through_read = zero
-                through_write = zero
-                for feature in range(n_features):
-                    memory = history[step, slot, feature]
-                    later_slope = memory_slope[slot, feature]
-                    erased = erase[lane, step, feature]
-                    reading_slope = readings_slope[lane, step, feature]
-                    through_read += reading_slope * memory
-                    through_write += later_slope * (add[lane, step, feature] - erased * memory)
-                    add_slope[lane, step, feature] += write_weight * later_slope
-                    erase_slope[lane, step, feature] -= write_weight * later_slope * memory
-                    memory_slope[slot, feature] = (
-                        later_slope - write_weight * later_slope * erased + read_weight * reading_slope
-                    )
-                attention_slope[lane, step, slot] = through_read
-                write_slope[lane, step, slot] = through_write
+                read_weight = repeated(attention[lane, step, slot])
+                write_weight = repeated(write_weights[lane, step, slot])
+                through_read = _zeros(initial)
+                through_write = _zeros(initial)
+                for part in range(width):
+                    row = first_row + part
+                    memory = load(history, step * size + slot * width + part)
+                    later_slope = load(memory_slope, slot * width + part)
+                    erased = load(erase, row)
+                    reading_slope = load(readings_slope, row)
+                    through_read = through_read + reading_slope * memory
+                    through_write = through_write + later_slope * (load(add, row) - erased * memory)
+                    written_slope = write_weight * later_slope
+                    add_to(add_slope, row, written_slope)
+                    store(erase_slope, row, load(erase_slope, row) - written_slope * memory)
+                    earlier_slope = later_slope - written_slope * erased + read_weight * reading_slope
+                    store(memory_slope, slot * width + part, earlier_slope)
+                attention_slope[lane, step, slot] = summed(through_read)
+                write_slope[lane, step, slot] = summed(through_write)
             if places[lane, step] < len(watched_slope):
-                _add(watched_slope[places[lane, step]], memory_slope)
+                for position in range(size):
+                    add_to(memory_slope, position, load(watched_slope, places[lane, step] * size + position))
             if fresh[lane, step]:
-                _add(memory_slope, initial_slope[lane])
-                memory_slope.fill(0)
+                for position in range(size):
+                    add_to(initial_slope, lane * size + position, load(memory_slope, position))
+                    store(memory_slope, position, _zeros(initial))
 
 
-@vectorised
+@inlined
 def _replay(inputs: Arrays, lane: int, history: Reals) -> None:
     """Fill `history` with a lane's memory before each step, and after the last."""
     carried, initial, _, erase, add, write_weights, fresh, _ = inputs
-    n_slots, n_features = initial.shape
-    _copy(carried[lane], history[0])
-    for step in range(fresh.shape[1]):
+    n_steps = fresh.shape[1]
+    n_slots, width, size = _sizes(initial)
+    _copy(carried, lane, history, 0, size)
+    for step in range(n_steps):
         if fresh[lane, step]:
-            _copy(initial, history[step])
+            _copy(initial, 0, history, step, size)
         for slot in range(n_slots):
-            weight = write_weights[lane, step, slot]
-            for feature in range(n_features):
-                memory = history[step, slot, feature]
-                change = add[lane, step, feature] - erase[lane, step, feature] * memory
-                history[step + 1, slot, feature] = memory + weight * change
+            weight = repeated(write_weights[lane, step, slot])
+            for part in range(width):
+                row = (lane * n_steps + step) * width + part
+                position = step * size + slot * width + part
+                after = _written(load(history, position), weight, load(erase, row), load(add, row))
+                store(history, position + size, after)
 
 
-@vectorised
-def _copy(source: Reals, target: Reals) -> None:
-    for slot in range(len(source)):
-        for feature in range(source.shape[1]):
-            target[slot, feature] = source[slot, feature]
+@inlined
+def _written(memory: Vector, weight: Vector, erased: Vector, added: Vector) -> Vector:
+    return memory + weight * (added - erased * memory)
 
 
-@vectorised
-def _add(source: Reals, target: Reals) -> None:
-    for slot in range(len(source)):
-        for feature in range(source.shape[1]):
-            target[slot, feature] += source[slot, feature]
+@inlined
+def _sizes(memory: Reals) -> tuple[int, int, int]:
+    """Its number of slots, and of vectors in a slot and in all."""
+    n_slots, n_features = memory.shape
+    width = n_features * memory.itemsize // VECTOR_BYTES
+    return n_slots, width, n_slots * width
+
+
+@inlined
+def _zeros(like: Reals) -> Vector:
+    return repeated(like.dtype.type(0))
+
+
+@inlined
+def _copy(source: Reals, source_number: int, target: Reals, target_number: int, size: int) -> None:
+    """From one array's memory of some number to another's. A memory is `size` vectors."""
+    for position in range(size):
+        store(target, target_number * size + position, load(source, source_number * size + position))

@@ -9,6 +9,7 @@ no guess, slip or forgetting, in which `initial` takes the place of learn.
 `addends` is (rows, 4): each cell's logits, and then the slopes, in sets with a row for each covariate.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,14 @@ import numpy as np
 from knowtrace.models.hmm.kernel import total_and_slopes
 from knowtrace.models.hmm.likelihood import LARGEST_LOGIT, answer_events, answer_matrix
 from knowtrace.models.runtime.compilation import Floats, Ints, compiled, inlined, vectorised
-from knowtrace.models.runtime.quad import Quad, add_to, load, maximum, minimum, quad, repeated, store
+from knowtrace.models.runtime.vectors import Quad, add_to, load, maximum, minimum, quad, repeated, store
 
 _LEAST_ODDS = np.exp(-LARGEST_LOGIT)
 _MOST_ODDS = np.exp(LARGEST_LOGIT)
 _LARGEST_ADDEND = 2 * LARGEST_LOGIT
-_HALVINGS = 7
-_TAYLOR_TERMS = 13
+#: The series for exp, from its highest power down, is exact for a logit that has been halved so often.
+_HALVINGS = 9
+_SERIES = np.array([1 / math.factorial(power) for power in range(9, -1, -1)])
 _TINY = 1e-300
 
 
@@ -147,9 +149,9 @@ def _to_odds_against(logits: Floats) -> None:
     """`exp(-logits)` in place, to 13 digits. Unlike a call of `np.exp`, a series uses the processor's vector units."""
     for position in range(len(logits)):
         small = min(max(-logits[position], -_LARGEST_ADDEND), _LARGEST_ADDEND) / 2**_HALVINGS
-        power = 1.0
-        for term in range(_TAYLOR_TERMS, 0, -1):
-            power = 1 + power * small * (1 / term)
+        power = 0.0
+        for term in range(len(_SERIES)):
+            power = power * small + _SERIES[term]
         for _ in range(_HALVINGS):
             power *= power
         logits[position] = power
