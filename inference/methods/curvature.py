@@ -8,7 +8,7 @@ The skill's other *effects* are narrow. It has one for each population mean, in 
 is included, and one for each level of its other terms.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from knowtrace.inference.parallel.threads import check_stop, run_tasks
+from knowtrace.inference.parallel.threads import Result, Task, check_stop, run_tasks
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
 from knowtrace.models.runtime.compilation import Bools, Floats, Ints
 
@@ -26,6 +26,7 @@ _PROBES = 2
 _WIDE = -1
 #: Threads pay for a likelihood of so many symbols.
 _WORTH_THREADS = 20_000
+_SKILLS_IN_A_GROUP = 256
 
 
 class Curvature(NamedTuple):
@@ -98,9 +99,7 @@ class Effects:
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, len(centre)))
         wide_terms = np.unique(self._term[self._effect == _WIDE])
         probes = [np.where(self._term == term, sign, 0.0) for term in wide_terms for sign in signs]
-        on_threads = len(self.likelihood.pieces.symbols) > _WORTH_THREADS
-        nudged = run_tasks(gradient, axes + probes) if on_threads else list(map(gradient, axes + probes))
-        bends = (gradient(0.0) - np.array(nudged)) / _NUDGE
+        bends = (gradient(0.0) - np.array(self._each(gradient, axes + probes))) / _NUDGE
         along = np.zeros(len(coefficient))
         for bend, probe in zip(bends[n_effects:], probes, strict=True):
             along += bend * probe[coefficient] / _PROBES
@@ -120,9 +119,8 @@ class Effects:
         wide_response = -cross / wide_precision[wide, None]
         first_wide = np.searchsorted(wide_members["skill"], np.arange(self.likelihood.sequences.n_skills + 1))
 
-        mean_precision = np.diag(precision[means])
-        stages, given_means = [], []
-        for group in self._groups:
+        def of_group(group: _Group) -> tuple[Floats, Floats, Floats, Floats]:
+            """Its roots, its response to the means, and what it adds to their precision."""
             effects = slice(group.members.shape[1])
             hessian = curvature.to_effects[effects, group.members].swapaxes(0, 1)
             hessian = (hessian + hessian.mT) / 2
@@ -138,7 +136,13 @@ class Effects:
             root, inverse = _roots(among_deviations + prior)
             to_means = of_deviations[..., :n_means]
             response = -root @ (root.mT @ to_means)
-            mean_precision += (hessian[:, :n_means, :n_means] + to_means.mT @ response).sum(axis=0)
+            return root, inverse, response, (hessian[:, :n_means, :n_means] + to_means.mT @ response).sum(axis=0)
+
+        mean_precision = np.diag(precision[means])
+        stages, given_means = [], []
+        by_group = self._each(of_group, self._groups)
+        for group, (root, inverse, response, on_means) in zip(self._groups, by_group, strict=True):
+            mean_precision += on_means
             stages.append((group.deviations, root, inverse))
             given_means.append((group.deviations[..., None], means, response))
 
@@ -151,6 +155,10 @@ class Effects:
             given_means=_scattered(given_means, shape),
             given_narrow=self._given_narrow(wide, wide_members["skill"].to_numpy(), wide_response),
         )
+
+    def _each(self, work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        on_threads = len(self.likelihood.pieces.symbols) > _WORTH_THREADS
+        return run_tasks(work, tasks) if on_threads else list(map(work, tasks))
 
     def _given_narrow(self, wide: Ints, skill: Ints, response: Floats) -> sparse.csr_array:
         """From each wide member's response to the effects of its skill, to a matrix among the coefficients."""
@@ -247,13 +255,18 @@ class Effects:
             skills = np.flatnonzero(n_effects == count)
             members = narrow_members.index[n_effects[member_skill] == count].to_numpy().reshape(len(skills), -1)
             of_skills = deviations[n_effects[deviation_skill] == count].reshape(len(skills), -1)
-            groups.append(_Group(skills, members, of_skills, self._effect[of_skills]))
+            for first in range(0, len(skills), _SKILLS_IN_A_GROUP):
+                some = slice(first, first + _SKILLS_IN_A_GROUP)
+                groups.append(_Group(skills[some], members[some], of_skills[some], self._effect[of_skills[some]]))
         return groups
 
 
 def _scattered(patches: Sequence[tuple[Ints, Ints, Floats | float]], shape: tuple[int, int]) -> sparse.csr_array:
     """A matrix from some rows, columns and values, which broadcast against each other."""
-    broadcast = [np.broadcast_arrays(*patch) for patch in patches]
+    broadcast = [
+        np.broadcast_arrays(rows.astype(np.int32), columns.astype(np.int32), values)
+        for rows, columns, values in patches
+    ]
     rows, columns, values = (np.concatenate(arrays, axis=None) for arrays in zip(*broadcast, strict=True))
     is_entry = values != 0
     return sparse.csr_array((values[is_entry], (rows[is_entry], columns[is_entry])), shape)

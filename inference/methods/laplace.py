@@ -29,6 +29,12 @@ _STALE = 0.4
 _FRESH = 0.1
 #: A search that takes more rounds than this may be circling after stale curvature, and measures it in every round.
 _USUAL_ROUNDS = 15
+#: Where the answers say little of each deviation, a spread's steps are far too short. So while they keep their
+#: direction they are multiplied by a gain, which doubles each time, up to these limits.
+_MOST_GAIN = 8
+_LONGEST_STEP = 0.15
+#: An entry of the factor is negligible at this share of its row's own.
+_NEGLIGIBLE = 0.02
 _DRAWS_FOR_CURVATURE = 16
 
 Evaluate = Callable[[Floats], tuple[float, Floats]]
@@ -69,14 +75,17 @@ def _mode(likelihood: PooledLikelihood, label: str | None = None) -> Arrays:
     centre = predictor.prior_means
     log_spreads = predictor.log_spread_medians
     factor = sparse.diags_array(0.2 * predictor.prior_sds(log_spreads)).tocsr()
+    gain = np.ones_like(log_spreads)
+    last_step = np.zeros_like(log_spreads)
     drift = np.inf
     converged = False
     # On blocks this small, BLAS's threads cost more than they gain.
     with threadpool_limits(1, "blas"), progress_bar(label, None, "round") as bar:
         for round_number in range(_MOST_ROUNDS):
             precision = predictor.prior_sds(log_spreads) ** -2
-            stride = climb(likelihood.evaluate, predictor.prior_means, precision, centre, factor)
-            centre = centre + factor @ stride
+            rough_factor = _pruned(factor)
+            stride = climb(likelihood.evaluate, predictor.prior_means, precision, centre, rough_factor)
+            centre = centre + rough_factor @ stride
             drift += np.sqrt(np.mean(stride**2))
             if drift > _STALE or round_number >= _USUAL_ROUNDS:
                 curvature = effects.curvature(centre)
@@ -90,10 +99,21 @@ def _mode(likelihood: PooledLikelihood, label: str | None = None) -> Arrays:
                 if converged:
                     break
                 drift = np.inf
-            log_spreads = log_spreads + step
+            gain = np.where(step * last_step > 0, 2 * gain, gain / 4).clip(1, _MOST_GAIN)
+            longest = np.maximum(np.abs(step), _LONGEST_STEP)
+            log_spreads = log_spreads + (gain * step).clip(-longest, longest)
+            last_step = step
     mode = {"centre": centre, "log_spreads": log_spreads, "converged": np.array(converged)}
     roots = sparse.csr_array(sparse.vstack([factor, root.inverse()]))
     return mode | {"entries": roots.data, "columns": roots.indices, "starts": roots.indptr}
+
+
+def _pruned(factor: sparse.csr_array) -> sparse.csr_array:
+    """Without the entries that hardly help a climb, which are most of them. It is triangular, and stays invertible."""
+    pruned = factor.copy()
+    pruned.data *= np.abs(factor.data) > _NEGLIGIBLE * factor.diagonal().repeat(np.diff(factor.indptr))
+    pruned.eliminate_zeros()
+    return pruned
 
 
 def _spread_step(
@@ -120,5 +140,5 @@ def climb(
         gap = coefficients - prior_means
         return gap**2 @ precision / 2 - value, (precision * gap - gradient) @ factor
 
-    options: Any = {"maxiter": _STEPS_IN_A_ROUND, "gtol": 0.005}
+    options: Any = {"maxiter": _STEPS_IN_A_ROUND, "maxcor": 5, "gtol": 0.005}
     return np.asarray(optimize.minimize(cost, np.zeros_like(centre), jac=True, method="L-BFGS-B", options=options).x)
