@@ -15,6 +15,7 @@ nox.options.error_on_missing_interpreters = True
 
 ROOT = Path(__file__).resolve().parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+FIRST_RELEASE = "6bd54e6"
 
 
 def install(session: nox.Session, *requirements: str, groups: tuple[str, ...] = ()) -> None:
@@ -146,6 +147,14 @@ def bench(session: nox.Session) -> None:
     ]
     install(session, "--editable", ".[dask]")
     run_script(session, "bench.py", *(f"--{peer.__name__}={peer(session)}" for peer in peers))
+
+
+@nox.session(name="bench-release")
+def bench_release(session: nox.Session) -> None:
+    """Time whole commands against the first release. Arguments: see benchmarks/against_release.py."""
+    constraint = f"--constraint={ROOT / 'constraints.txt'}"
+    release = peer_with(session, "release", constraint, f"git+{ROOT.as_uri()}@{FIRST_RELEASE}")
+    run_script(session, "against_release.py", release)
 
 
 @nox.session

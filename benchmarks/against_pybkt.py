@@ -1,4 +1,4 @@
-"""EM and MAP against pyBKT's C++ build, each at its defaults, from a DataFrame to a fitted model."""
+"""EM, MAP and importance sampling against pyBKT's C++ build, each at its defaults, from a DataFrame to a fitted model."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +13,9 @@ from knowtrace.datasets.folds import hold_out
 from knowtrace.models.hmm.random_answers import replay
 
 ROUNDS, LARGER = 5, 10
+#: The draws in each chain of the reference posterior, and the gap from it, in its sds, that counts as close.
+LONG_RUN = 5000
+CLOSE = 0.3
 
 
 def enlarged(log: kt.Log, copies: int) -> kt.Log:
@@ -63,3 +66,34 @@ def race(log: kt.Log, python: str, scratch: Path) -> Iterator[Verdict]:
                 f"{ratio:.1f}x, log-likelihood {lead:+.1f}",
             )
             yield Verdict(work, measured, "10x, no worse", ratio >= 10 and lead >= 0)
+
+
+def race_posterior(log: kt.Log, python: str, scratch: Path) -> Iterator[Verdict]:
+    """Importance sampling of the whole log, against pyBKT's time and the intervals of a long run of NUTS."""
+    file = scratch / "whole.csv"
+    log = kt.read_log(write_for_peers(log, file))
+    with Worker("pybkt_worker.py", python) as peer, Worker("knowtrace_worker.py", **empty_caches(scratch)) as ours:
+        rounds = [
+            {
+                "pyBKT": peer.ask("fit", file=file, seed=seed + 1)["seconds"],
+                "importance": ours.ask("fit", file=file, seed=seed, method="importance")["seconds"],
+            }
+            for seed in range(ROUNDS + 1)
+        ]
+    seconds = pd.DataFrame(rounds[1:]).median()
+    share = seconds["importance"] / seconds["pyBKT"]
+    measured = f"{seconds['importance']:.2f} s against {seconds['pyBKT']:.2f} s"
+    yield Verdict(f"importance against pyBKT's EM, {log.n_rows:,} rows", measured, "half the time", share <= 0.5)
+
+    long_run = kt.fit(log, draws=LONG_RUN, seed=ROUNDS).summary()
+    ends = ["lower", "upper"]
+    rows = []
+    for seed in range(ROUNDS):
+        fit = kt.fit(log, method="importance", seed=seed)
+        gaps = (fit.summary()[ends] - long_run[ends]).abs().max(axis=1) / long_run["sd"]
+        checks = fit.diagnostics
+        figures = {"skills by NUTS": checks["by_nuts"].sum().item(), "least ESS": checks["ess"].min().item()}
+        rows.append({"within": (gaps <= CLOSE).mean(), "largest gap": gaps.max(), **figures})
+    show(f"Intervals with both ends within {CLOSE} sd of NUTS's, by seed.", table := pd.DataFrame(rows))
+    within = table["within"].mean()
+    yield Verdict("importance against a long NUTS run", f"{within:.1%} of intervals", "99%", within >= 0.99)

@@ -53,4 +53,4 @@ def race(log: kt.Log, python: str, scratch: Path) -> Iterator[Verdict]:
     show(f"{log.source}: {EPOCHS} epochs, of which the first compiles. The AUC is of validation students.", table)
     ratio = table["seconds"]["pyKT"] / table["seconds"]["dkvmn"]
     measured = f"{ratio:.1f}x, AUC {table['auc']['dkvmn']:.3f} against {table['auc']['pyKT']:.3f}"
-    yield Verdict(f"dkvmn against pyKT, {log.source}", measured, "8x", ratio >= 8)
+    yield Verdict(f"dkvmn against pyKT, {log.source}", measured, "10x to 20x", ratio >= 10)

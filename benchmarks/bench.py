@@ -23,7 +23,9 @@ def run(part: str, given: argparse.Namespace, scratch: Path) -> Iterator[Verdict
     logs = map(log_or_simulated, given.logs or [None])
     match part:
         case "pybkt":
-            yield from against_pybkt.race(next(logs), given.pybkt, scratch)
+            log = next(logs)
+            yield from against_pybkt.race(log, given.pybkt, scratch)
+            yield from against_pybkt.race_posterior(log, given.pybkt, scratch)
         case "stanbkt":
             yield from against_stanbkt.race(next(logs), given.stanbkt, scratch)
         case "pykt":

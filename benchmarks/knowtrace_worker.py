@@ -29,12 +29,13 @@ def fit(file, seed, method):
     return reply | {"params": fitted.means().to_dict("list")}
 
 
-def sample(file, seed):
+def sample(file, seed, method):
     given = table(file)
     with timed() as reply:
-        fitted = fit_model(kt.read_log(given), LIKE_STANBKT, seed=seed, progress=False)
+        fitted = fit_model(kt.read_log(given), LIKE_STANBKT, method=method, seed=seed, progress=False)
     draws = {rate: fitted.posterior[rate].to_numpy()[..., 0].tolist() for rate in RATES}
-    return reply | {"draws": draws, "divergences": fitted.diagnostics["divergences"].item()}
+    checks = fitted.diagnostics
+    return reply | {"draws": draws, **{name: checks[name].item() for name in ("divergences", "ess") if name in checks}}
 
 
 def prepare(file, batch, alpha):

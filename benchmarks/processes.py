@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,7 +54,7 @@ class Worker:
 
 
 def empty_caches(folder: Path) -> dict[str, str]:
-    """Variables under which numba, PyTensor and StanBKT find nothing compiled."""
+    """Variables under which numba, PyTensor, JAX and StanBKT find nothing compiled."""
     return {
         "NUMBA_CACHE_DIR": f"{folder}/numba",
         "PYTENSOR_FLAGS": f"base_compiledir={folder}/pytensor",
@@ -61,9 +62,15 @@ def empty_caches(folder: Path) -> dict[str, str]:
     }
 
 
-def knowtrace(shell: Worker, *arguments: object, limit: float = 3600, check: bool = True) -> dict:
-    """Run the command in a `Worker("serving.py")`."""
-    reply = shell.ask("command", arguments=[sys.executable, "-m", "knowtrace", *map(str, arguments)], limit=limit)
+def knowtrace(
+    shell: Worker,
+    *arguments: object,
+    limit: float = 3600,
+    check: bool = True,
+    python: Sequence[str] = (sys.executable,),
+) -> dict:
+    """Run the command in a `Worker("serving.py")`, from that Python's own installation."""
+    reply = shell.ask("command", arguments=[*python, "-P", "-m", "knowtrace", *map(str, arguments)], limit=limit)
     if check and reply["status"]:
         raise ChildProcessError(f"knowtrace {arguments[0]} ended with status {reply['status']}.")
     return reply

@@ -9,27 +9,30 @@ import pyarrow.csv
 
 
 class Shape(NamedTuple):
-    """Without a number of `skills`, there is one for every 40 rows. Sequences have about `length` answers."""
+    """A small log has fewer `skills`, so that each has `fewest_rows`. Sequences have about `length` answers."""
 
-    skills: int | None
+    skills: int
     length: int
     coin_flips: bool = False
+    fewest_rows: int = 200
 
 
 SHAPES = {
     "typical": Shape(100, 8),
-    "many-skills": Shape(None, 4),
+    "many-skills": Shape(100_000, 4, fewest_rows=40),
+    "2000-skills": Shape(2000, 6, fewest_rows=50),
     "one-skill": Shape(1, 8),
     "long": Shape(10, 5000),
     "random": Shape(10, 1000, coin_flips=True),
 }
-TEMPLATES, ITEMS, MOST_SKILLS = 4, 40, 100_000
+TEMPLATES, ITEMS = 4, 40
 
 
 def shaped_table(name: str, rows: int, seed: int = 0) -> pa.Table:
     """In ASSISTments' columns, with the students' rows interleaved as a server logs them."""
-    rng, (n_skills, length, coin_flips) = np.random.default_rng([seed, rows]), SHAPES[name]
-    n_skills = min(n_skills or MOST_SKILLS, max(1, rows // (200 if n_skills else 40)))
+    rng = np.random.default_rng([seed, rows])
+    n_skills, length, coin_flips, fewest_rows = SHAPES[name]
+    n_skills = min(n_skills, max(1, rows // fewest_rows))
     length = min(length, rows // 20)
     lengths = rng.geometric(1 / length, 2 * rows // length + 20)
     sequence = np.repeat(np.arange(len(lengths)), lengths)[:rows]
@@ -48,6 +51,7 @@ def shaped_table(name: str, rows: int, seed: int = 0) -> pa.Table:
         "skill_id": skill[sequence],
         "problem_id": skill[sequence] * ITEMS + item,
         "template_id": skill[sequence] * TEMPLATES + item % TEMPLATES,
+        "arm": (student[sequence] % 2).astype(np.int8),
         "correct": (rng.random(rows) < (0.5 if coin_flips else chance)).astype(np.int8),
     }
     order = np.argsort((each * rng.random(student[-1] + 1)[student] + turn)[sequence] * length + attempt, kind="stable")

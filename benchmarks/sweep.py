@@ -48,20 +48,21 @@ class Feature(NamedTuple):
 
 def features() -> dict[str, Feature]:
     found = {"read": Feature("read", {}, any_size=True)}
-    for model, method in product(("bkt", "bkt-st", "bkt-irt"), ("em", "map", "svi", "nuts")):
+    for model, method in product(("bkt", "bkt-st", "bkt-irt"), ("em", "map", "svi", "importance", "nuts")):
         found[f"{model} {method}"] = Feature(
             "fit", {"method": method}, model, (), model != "bkt-irt" and method in ("em", "map")
         )
-    del found["bkt-irt em"]
+    del found["bkt-irt em"], found["bkt-irt importance"]
     found["bkt nuts numpyro"] = Feature("fit", {"backend": "numpyro"}, "bkt")
     for model, method in product(("dkvmn", "dtkt", "dkvmn-smooth", "dkvmn-monotone"), ("map", "svi")):
         found[f"{model} {method}"] = Feature("fit", {"method": method, "epochs": 2}, model)
-    for verb, fit in product(("predict", "trace", "audit"), ("bkt-st em", "bkt-st nuts", "dkvmn map")):
+    for verb, fit in product(("predict", "trace", "audit"), ("bkt-st em", "bkt-st importance", "dkvmn map")):
         found[f"{verb} {fit}"] = Feature(verb, {}, None, (fit,), (verb, fit) == ("predict", "bkt-st em"))
-    found["compare em"] = Feature("compare", {"method": "em"})
+    found |= {f"compare {method}": Feature("compare", {"method": method}) for method in ("em", "importance")}
+    found["effect"] = Feature("effect", {"by": "arm", "on": "learn"})
     found |= {f"shifts {method}": Feature("shifts", {"method": method}) for method in ("map", "nuts")}
     found["report"] = Feature("report", {}, None, ("bkt-st em", "compare em"))
-    return found | {verb: Feature(verb, {}, None, ("bkt-st nuts",)) for verb in ("save", "load")}
+    return found | {verb: Feature(verb, {}, None, ("bkt-st importance",)) for verb in ("save", "load")}
 
 
 class Runner(ExitStack):

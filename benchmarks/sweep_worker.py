@@ -14,7 +14,7 @@ log_in = lru_cache(1)(kt.read_log)
 def feature(verb, model, options, file, saved, result):
     if verb == "read":
         log_in.cache_clear()
-    log = None if verb == "read" else log_in(file)
+    log = None if verb == "read" else log_in(file, extra=options.get("by", ()))
     given = [kt.load(path) for path in saved]
     calls = {
         "read": lambda: kt.read_log(file),
@@ -24,6 +24,7 @@ def feature(verb, model, options, file, saved, result):
         "audit": lambda: kt.audit(given[0], log, progress=False),
         "compare": lambda: kt.compare(log, progress=False, **options),
         "shifts": lambda: kt.shifts(log, progress=False, **options),
+        "effect": lambda: kt.effect(log, progress=False, **options),
         "report": lambda: kt.write_report(given, Path(result).with_name("report.html")),
         "save": lambda: given[0].save(result),
         "load": lambda: kt.load(saved[0]),

@@ -27,12 +27,14 @@ _SETTLED = 0.02
 #: sds, as a root mean square: first while searching, then at the end.
 _STALE = 0.4
 _FRESH = 0.1
+#: A population mean that moves by one logit counts as so many sds.
+_MEAN_IN_SDS = 3
 #: A search that takes more rounds than this may be circling after stale curvature, and measures it in every round.
 _USUAL_ROUNDS = 15
 #: Where the answers say little of each deviation, a spread's steps are far too short. So while they keep their
 #: direction they are multiplied by a gain, which doubles each time, up to these limits.
 _MOST_GAIN = 8
-_LONGEST_STEP = 0.15
+_LONGEST_STEP = 0.3
 #: An entry of the factor is negligible at this share of its row's own.
 _NEGLIGIBLE = 0.02
 _DRAWS_FOR_CURVATURE = 16
@@ -85,8 +87,10 @@ def _mode(likelihood: PooledLikelihood, label: str | None = None) -> Arrays:
             precision = predictor.prior_sds(log_spreads) ** -2
             rough_factor = _pruned(factor)
             stride = climb(likelihood.evaluate, predictor.prior_means, precision, centre, rough_factor)
-            centre = centre + rough_factor @ stride
-            drift += np.sqrt(np.mean(stride**2))
+            change = rough_factor @ stride
+            centre = centre + change
+            # A population mean is one coefficient among thousands, but it moves every skill.
+            drift += max(np.sqrt(np.mean(stride**2)), _MEAN_IN_SDS * np.abs(change[: len(predictor.centred)]).max())
             if drift > _STALE or round_number >= _USUAL_ROUNDS:
                 curvature = effects.curvature(centre)
                 drift = 0.0
