@@ -1,4 +1,4 @@
-"""EM, MAP and importance sampling against pyBKT's C++ build, each at its defaults, from a DataFrame to a fitted model."""
+"""EM, MAP and importance sampling against pyBKT's C++ build, all at their defaults, from a DataFrame to a fit."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -48,7 +48,8 @@ def fit(
         model: `"bkt"`, `"bkt-st"`, `"bkt-irt"`, `"dkvmn"`, `"dtkt"`, `"dkvmn-smooth"`, `"dkvmn-monotone"`, or a
             configured model.
         method: For the BKT family `"nuts"` (the default), `"importance"` (a quicker posterior, if unpooled),
-            `"em"` (maximum likelihood; priors play no part), `"map"` or `"svi"`. For networks `"map"` (the default) or `"svi"`.
+            `"em"` (maximum likelihood; priors play no part), `"map"` or `"svi"`. For networks `"map"` (the
+            default) or `"svi"`.
         backend: For `"nuts"`: `"fused"` (the default and the fastest), or `"pymc"` or `"numpyro"` to sample the
             model's `to_pymc` or `to_numpyro`.
         seed: The same seed gives the same fit.

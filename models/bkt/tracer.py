@@ -47,8 +47,17 @@ class BKTTracer(Tracer):
         return states
 
     def predict_all(self, states: States, condition: Ints) -> Floats:
-        unknown, rates = self._at(states, np.arange(len(self.questions))[None], condition)
-        return np.asarray(chance_right(unknown, rates[GUESS], rates[SLIP]))
+        if self._table.model.has_ability:
+            unknown, rates = self._at(states, np.arange(len(self.questions))[None], condition)
+            return np.asarray(chance_right(unknown, rates[GUESS], rates[SLIP]))
+        # Most of a state is skills that were never met, whose predictions are a new student's.
+        initial, guess, slip = self._typical[[INITIAL, GUESS, SLIP]]
+        place = self._places[condition]
+        predictions = chance_right(1 - initial, guess, slip)[place]
+        state, question = np.nonzero(~np.isnan(states))
+        cell = place[state], question
+        predictions[state, question] = chance_right(states[state, question], guess[cell], slip[cell])
+        return np.asarray(predictions)
 
     def follow(self, log: Log, watched: Ints) -> Followed:
         """Each attempt has its own levels and covariates here."""
