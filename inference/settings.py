@@ -9,6 +9,7 @@ from knowtrace.datasets.errors import DataError, require_count, require_known
 MOST_STARTS, MOST_CHAINS, MOST_DRAWS, MOST_RETRIES = 10_000, 256, 1_000_000, 6
 #: Of a fit's chains x draws x parameters, and of a network's weights.
 MOST_VALUES, MOST_WEIGHTS = 1_000_000_000, 250_000_000
+MIN_ESS_PER_CHAIN = 100
 
 
 def require_room(settings: object, parameters: int) -> None:
@@ -91,6 +92,10 @@ class Nuts:
         if not 0 < self.target_accept < 1:
             raise DataError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
 
+    @property
+    def least_ess(self) -> int:
+        return MIN_ESS_PER_CHAIN * self.chains
+
 
 @dataclass(frozen=True)
 class PooledNuts(Nuts):
@@ -100,6 +105,18 @@ class PooledNuts(Nuts):
     warmup: int = 80
     target_accept: float = 0.72
     retries: int = 2
+
+
+@dataclass(frozen=True)
+class SideNuts(PooledNuts):
+    """For a fit that gives only a few means. It has fewer chains, but is held to the usual effective sample size."""
+
+    chains: int = 2
+    draws: int = 800
+
+    @property
+    def least_ess(self) -> int:
+        return MIN_ESS_PER_CHAIN * max(self.chains, Nuts.chains)
 
 
 @dataclass(frozen=True)

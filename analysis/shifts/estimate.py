@@ -28,11 +28,8 @@ from knowtrace.inference.fit import fit, resolve
 from knowtrace.inference.labelling import labels, summarise
 from knowtrace.inference.methods.convergence import check, fails
 from knowtrace.inference.parallel.tasks import Folder, side_by_side, working
-from knowtrace.inference.settings import Mode, Nuts, Request
+from knowtrace.inference.settings import MIN_ESS_PER_CHAIN, Mode, Nuts, Request, SideNuts
 from knowtrace.models.bkt.model import BKTST
-
-#: For the placebo and the model of decay, unless the user says otherwise.
-_SIDE_SAMPLING: dict[str, Any] = {"chains": 2, "draws": 600}
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class Fitter:
         """A `side` fit is any but the headline's."""
         settings = self.settings
         if side and isinstance(settings, Nuts):
-            settings = replace(settings, **{**_SIDE_SAMPLING, **self.keywords})
+            settings = SideNuts(**self.keywords)
         request = Request(self.method, self.backend, settings, self.seed, label if self.progress else None)
         return Adjustment.fit(log, self.whole_log, self.forgetting, detailed, request)
 
@@ -194,7 +191,7 @@ def _skill_checks(shift: xr.DataArray) -> xr.Dataset:
     draws = shift.transpose("skill", "chain", "draw", "quantity").to_numpy()
     checks = check(draws, np.zeros(draws.shape[:3], dtype=bool))
     figures = {name: (("skill", "quantity"), checks[name]) for name in ("r_hat", "ess_bulk")}
-    sound = ("skill", (~fails(checks, shift.sizes["chain"])).astype(int))
+    sound = ("skill", (~fails(checks, MIN_ESS_PER_CHAIN * shift.sizes["chain"])).astype(int))
     return xr.Dataset({**figures, "sound": sound}, {"skill": shift["skill"], "quantity": shift["quantity"]})
 
 

@@ -18,6 +18,7 @@ from knowtrace.inference.bkt.result import BKTFit
 from knowtrace.inference.bkt.unpooled import unpooled_groups
 from knowtrace.inference.methods.convergence import check, fails
 from knowtrace.inference.methods.estimate import Estimate
+from knowtrace.inference.settings import MIN_ESS_PER_CHAIN
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.model import BKT
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
@@ -116,7 +117,7 @@ def _coefficient_draws(terms: PooledTerms, sampled: _Draws) -> tuple[Floats, Flo
 def _of_pooled(terms: PooledTerms, sampled: _Draws) -> dict[str, xr.Dataset]:
     coefficients, log_spreads = _coefficient_draws(terms, sampled)
     population = np.concatenate([log_spreads, coefficients[..., : len(terms.predictor.centred)]], axis=-1)
-    is_sound = not fails(check(population[None], sampled.diverging[None]), len(population))[0]
+    is_sound = not fails(check(population[None], sampled.diverging[None]), MIN_ESS_PER_CHAIN * len(population))[0]
     statistics = {"diverging": sampled.diverging}
     draws = PooledDraws(terms.predictor, coefficients, log_spreads, is_sound, {"retries": 0}, statistics)
     return pooled_groups(terms, PooledLikelihood(terms.predictor, terms.design.sequences), draws, seed=0)
@@ -130,7 +131,9 @@ def _of_unpooled(parameters: Parameters, values: Floats, diverging: Bools) -> di
         checks = check(by_skill, each_diverging) | {"retries": np.zeros(len(batch), np.int64)}
         # What an edit set to a constant has nothing to check, like what is fixed.
         is_constant = ~batch.is_real | (np.ptp(by_skill, axis=(1, 2)) == 0)
-        failed = fails(checks, len(values), is_constant) | (is_constant & ~batch.is_fixed).all(axis=1)
+        failed = fails(checks, MIN_ESS_PER_CHAIN * len(values), is_constant) | (is_constant & ~batch.is_fixed).all(
+            axis=1
+        )
         checks |= {name: np.where(is_constant, np.nan, checks[name]) for name in ("r_hat", "ess_bulk")}
         binds = np.zeros(batch.parent.shape, dtype=bool)
         return Estimate(by_skill, binds, {"sampling": failed}, checks, {"diverging": each_diverging.copy()})

@@ -13,7 +13,7 @@ from knowtrace.inference.bkt.pooled_draws import PooledDraws, draw_pooled
 from knowtrace.inference.labelling import labels
 from knowtrace.inference.methods.convergence import Checks, check, fails
 from knowtrace.inference.methods.estimate import Estimate
-from knowtrace.inference.settings import Request
+from knowtrace.inference.settings import MIN_ESS_PER_CHAIN, Request
 from knowtrace.models.bkt.design import Design
 from knowtrace.models.bkt.model import BKT
 from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
@@ -77,7 +77,9 @@ def _diagnostics(design: Design, likelihood: PooledLikelihood, draws: PooledDraw
     failed = np.full(n_skills, not draws.sound)
     if draws.statistics:
         checks |= _checked(values, draws) | {"retries": np.full(n_skills, draws.checks["retries"])}
-        failed |= fails(checks, n_chains, is_fixed=np.ptp(design.model.limits(design.skills), axis=-1) == 0)
+        failed |= fails(
+            checks, MIN_ESS_PER_CHAIN * n_chains, is_fixed=np.ptp(design.model.limits(design.skills), axis=-1) == 0
+        )
     binds = np.zeros((n_skills, n_parameters), dtype=bool)
     return diagnose(design, Estimate(values, binds, {_flag(draws): failed}, checks))
 
@@ -146,6 +148,6 @@ def _flags_and_checks(effects: Floats, draws: PooledDraws) -> dict[str, Any]:
     figures = {}
     if draws.statistics:
         checks = _checked(np.moveaxis(effects, -1, 0)[..., None], draws)
-        failed |= fails(checks, len(effects))
+        failed |= fails(checks, MIN_ESS_PER_CHAIN * len(effects))
         figures = {name: checks[name][:, 0] for name in ("r_hat", "ess_bulk")}
     return {"flag": labels(np.where(failed, _flag(draws), "").tolist()), **figures}

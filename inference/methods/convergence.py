@@ -11,7 +11,6 @@ from knowtrace.inference.parallel.threads import run_tasks
 from knowtrace.models.runtime.compilation import Bools, Floats
 
 MAX_R_HAT = 1.01
-MIN_ESS_PER_CHAIN = 100
 #: Above this Pareto k, importance weights say that their proposal misses part of the posterior.
 MAX_PARETO_K = 0.7
 #: ArviZ takes so many parameters in a call, so that its own overhead is small.
@@ -45,16 +44,16 @@ def check(values: Floats, diverging: NDArray[Any]) -> Checks:
     return {"r_hat": r_hat, "ess_bulk": ess_bulk, "divergences": diverging.sum(axis=(1, 2))}
 
 
-def fails(checks: Checks, chains: int, is_fixed: Bools | bool = False) -> Bools:
+def fails(checks: Checks, least_ess: float, is_fixed: Bools | bool = False) -> Bools:
     """Which posteriors fail. A fixed parameter has nothing to check."""
-    is_sound = (checks["r_hat"] <= MAX_R_HAT) & (checks["ess_bulk"] >= MIN_ESS_PER_CHAIN * chains)
+    is_sound = (checks["r_hat"] <= MAX_R_HAT) & (checks["ess_bulk"] >= least_ess)
     return np.asarray(~(is_sound | is_fixed).all(axis=1) | (checks["divergences"] > 0))
 
 
-def shortfall(checks: Checks, chains: int) -> Floats:
+def shortfall(checks: Checks, least_ess: float) -> Floats:
     """About how many times as long each posterior's chains would have to be, to pass on R-hat and ESS."""
     by_r_hat = (checks["r_hat"] - 1) / (MAX_R_HAT - 1)
-    by_ess = MIN_ESS_PER_CHAIN * chains / checks["ess_bulk"]
+    by_ess = least_ess / checks["ess_bulk"]
     return np.asarray(np.maximum(by_r_hat, by_ess).max(axis=1))
 
 

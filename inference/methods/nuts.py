@@ -21,7 +21,7 @@ from knowtrace.models.runtime.compilation import Bools, Floats
 NEGLIGIBLE = 6.0
 #: An extension makes the chains at least and at most so many times as long. It aims a little past the checks.
 _GROWTH = (2, 4)
-_MARGIN = 1.5
+_MARGIN = 1.3
 #: An R-hat that no extension would mend.
 _FAR_APART = 1.1
 #: Smaller steps are rejected so many times less often, down to a limit.
@@ -92,11 +92,11 @@ def sample_until_sound(
         latest = check(values, np.array([kept[posterior]["diverging"] for posterior in which]))
         for name, figures in {**latest, "retries": np.full(len(which), retry)}.items():
             checks.setdefault(name, figures)[which] = figures
-        failed = fails(checks, settings.chains)
+        failed = fails(checks, settings.least_ess)
         if retry == settings.retries or not failed.any():
             break
 
-        shortfalls = shortfall(checks, settings.chains)
+        shortfalls = shortfall(checks, settings.least_ess)
         paces = {posterior: paces[posterior] for posterior in np.flatnonzero(failed).tolist()}
         for posterior, pace in paces.items():
             draws = kept[posterior]
