@@ -16,6 +16,7 @@ METHODS = {
     "em": {"method": "em"},
     "map": {"method": "map"},
     "nuts": {"method": "nuts"},
+    "importance": {"method": "importance"},
     "numpyro": {"method": "nuts", "backend": "numpyro", "draws": 400, "retries": 0},
     "svi": {"method": "svi"},
 }

@@ -68,7 +68,7 @@ def compare(
         protocol: `"paper"` is Hawkins and Heffernan's. It keeps sequences of 3 or more in skills with 10 or more
             students, runs their EM recipe, and scores each skill of a response. Use it only to replicate them.
         posteriors: Fits of this whole log, for leave-one-student-out PSIS. By default they are fitted for the
-            BKT-family entries whose method is `nuts` or `svi`. `[]` skips that.
+            BKT-family entries whose method gives draws. `[]` skips that.
         resamples: Of students, for the intervals on differences.
         client, checkpoint: As for `fit`.
         settings: Keywords of `fit`. Each goes to the entries that take it.

@@ -97,7 +97,7 @@ def shifts(
     Args:
         method: `"nuts"`, or `"map"` for point estimates.
         checks: Also run the placebo, the other priors, the replicates, NUTS on the paper's model, and the
-            model of decay and switching. That takes about three times as long.
+            model of decay and switching. That takes two or three times as long.
         fits: BKT-family fits of this log. They join the replicates, and a BKT-ST among them is not fitted again.
         client, checkpoint: As for `fit`.
         settings: NUTS's, such as `draws=`.

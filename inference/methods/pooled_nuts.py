@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from knowtrace.inference.methods.laplace import Gaussian, gaussian_of_draws
-from knowtrace.inference.methods.nuts import Posteriors, sample_until_sound
+from knowtrace.inference.methods.nuts import MOST_DOUBLINGS, Posteriors, sample_until_sound
 from knowtrace.inference.methods.sampler_runs import Pace, Run, sampler_of
 from knowtrace.inference.methods.whitening import coordinates_of, positions_of, values_at
 from knowtrace.inference.settings import Request
@@ -17,8 +17,9 @@ from knowtrace.models.bkt.pooled.likelihood import PooledLikelihood
 from knowtrace.models.bkt.pooled.program import PooledProgram
 from knowtrace.models.runtime.compilation import Floats
 
-#: In d nearly standard Normal coordinates, a step is about so many radians over the fourth root of d.
-_STEP = 1.85
+#: In d nearly standard Normal coordinates, a step is about so many radians, times the square root of its chance of
+#: rejection, over the fourth root of d.
+_STEP = 3.5
 #: A trajectory of so many radians gives nearly independent draws. NUTS would go on to twice that, and swing each
 #: coordinate to its mirror image, which does nothing for the tails.
 _ENOUGH = 2.3
@@ -67,7 +68,8 @@ def sample_pooled(
     settings = request.settings
     rng = np.random.default_rng(request.seed)
     starts = rng.normal(size=(1, settings.chains, size))
-    doublings = max(_FEWEST_DOUBLINGS, int(np.ceil(np.log2(1 + _ENOUGH * size**0.25 / _STEP))))
+    step = _STEP * np.sqrt(1 - settings.target_accept) / size**0.25
+    doublings = int(np.ceil(np.log2(1 + _ENOUGH / step)).clip(_FEWEST_DOUBLINGS, MOST_DOUBLINGS - 1))
     space = _PooledSpace(likelihood, program, mode)
     sample = sampler_of(request.backend)
     if len(likelihood.sequences.correct) < _WELL_INFORMED * size:
