@@ -27,7 +27,7 @@ class SparseRows(NamedTuple):
 
 
 @inlined
-def row_times(matrix: SparseRows, row: int, vector: Floats) -> float:
+def row_times(matrix: SparseRows, row: Any, vector: Floats) -> float:
     total = 0.0
     for entry in range(np.uint32(matrix.starts[row]), np.uint32(matrix.starts[row + 1])):
         total += matrix.entries[entry] * vector[np.uint32(matrix.columns[entry])]
@@ -35,7 +35,7 @@ def row_times(matrix: SparseRows, row: int, vector: Floats) -> float:
 
 
 @inlined
-def add_row(matrix: SparseRows, row: int, weight: float, vector: Floats) -> None:
+def add_row(matrix: SparseRows, row: Any, weight: float, vector: Floats) -> None:
     """Add a multiple of one row to a vector."""
     for entry in range(np.uint32(matrix.starts[row]), np.uint32(matrix.starts[row + 1])):
         vector[np.uint32(matrix.columns[entry])] += matrix.entries[entry] * weight

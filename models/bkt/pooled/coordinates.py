@@ -97,11 +97,11 @@ def place(position: Floats, coordinates: Coordinates) -> Placement:
     log_jacobian = 0.0
     jacobian = 1.0
     for step in range(n_coefficients):
-        i = np.uint32(order[step])
-        expected[i] = centre[i] + row_times(regression, i, offsets)
-        values[i] = (1 - shrinkage[i]) * expected[i] + sds[i] * widths[i] * (widths[i] * forces[i] + noise[i])
-        offsets[i] = values[i] - centre[i]
-        jacobian *= widths[i]
+        k = np.uint32(order[step])
+        expected[k] = centre[k] + row_times(regression, k, offsets)
+        values[k] = (1 - shrinkage[k]) * expected[k] + sds[k] * widths[k] * (widths[k] * forces[k] + noise[k])
+        offsets[k] = values[k] - centre[k]
+        jacobian *= widths[k]
         if not 1 / _LARGE < jacobian < _LARGE:
             log_jacobian += np.log(jacobian)
             jacobian = 1.0
@@ -115,8 +115,8 @@ def pull_back(by_value: Floats, by_log_jacobian: float, placed: Placement, coord
     _, _, tightening, noise, expected, widths, shrinkage, forces = placed
     n_coefficients = len(order)
     for step in range(n_coefficients):
-        i = np.uint32(order[n_coefficients - 1 - step])
-        add_row(regression, i, (1 - shrinkage[i]) * by_value[i], by_value)
+        k = np.uint32(order[n_coefficients - 1 - step])
+        add_row(regression, k, (1 - shrinkage[k]) * by_value[k], by_value)
 
     gradient = np.empty(len(by_value))
     by_passed = np.empty(2 * n_coefficients)

@@ -32,8 +32,8 @@ def pooled_density(
     total += _add_normal(values, priors.of_means, gradient)
     total += _add_normal(values[n_coefficients:], priors.of_log_spreads, gradient[n_coefficients:])
     precisions = np.empty(len(values) - n_coefficients)
-    for spread in range(len(precisions)):
-        precisions[spread] = np.exp(-2 * values[n_coefficients + spread])
+    for term in range(len(precisions)):
+        precisions[term] = np.exp(-2 * values[n_coefficients + term])
     for i in range(np.uint32(n_means), np.uint32(n_coefficients)):
         spread = np.uint32(coordinates.spread_of[i])
         force = values[i] * precisions[spread]

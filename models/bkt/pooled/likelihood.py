@@ -113,7 +113,7 @@ class PooledLikelihood:
         by_piece = []
         symbol_of_step = np.empty(len(key), np.int32)
         root_of_sequence = np.empty(len(first_attempts), np.int32)
-        starts = [np.zeros(4, np.int32)]
+        starts: list[Ints] = [np.zeros(4, np.int32)]
         for first, end in pairwise(self._piece_bounds()):
             steps = slice(bounds[first], bounds[end])
             symbol, keys = pd.factorize(key[steps], sort=True)
@@ -125,13 +125,13 @@ class PooledLikelihood:
             symbol_of_step[steps] = first_symbol + symbol
             root_of_sequence[first:end] = first_root + roots
             by_piece.append((symbols, *plan, used_patterns))
-            starts.append(starts[-1] + [len(array) for array in by_piece[-1]])
+            starts.append(starts[-1] + np.array([len(array) for array in by_piece[-1]]))
 
         symbols, pairs, roots, used_patterns = map(np.concatenate, zip(*by_piece, strict=True))
         limits, covariates, first_slope = self.addends.parts
         parts = Parts(limits, read_only(covariates[used_patterns]), read_only(first_slope[used_patterns]))
-        plans = (read_only(array.astype(np.int32)) for array in (np.array(starts), symbols, pairs, roots))
-        return _Layout(Pieces(*plans, parts), np.delete(symbol_of_step, bounds[:-1]), root_of_sequence)
+        plans = [read_only(array.astype(np.int32)) for array in (np.array(starts), symbols, pairs, roots)]
+        return _Layout(Pieces._make([*plans, parts]), np.delete(symbol_of_step, bounds[:-1]), root_of_sequence)
 
     def _piece_bounds(self) -> list[int]:
         """The first sequence of each piece, and the end of the last."""

@@ -49,7 +49,7 @@ class SkillBatch:
     def select(self, places: Ints) -> "SkillBatch":
         plans = [self.plans[place] for place in places]
         slots = [self.slots[place] for place in places]
-        arrays = (array[places] for array in (self.parent, self.group, self.limits, self.evidence))
+        arrays = (self.parent[places], self.group[places], self.limits[places], self.evidence[places])
         return SkillBatch(self.model, self.skills[places], plans, slots, *arrays)
 
     @property
