@@ -12,8 +12,6 @@ os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(10**9)
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
 # Compilation is most of the work. On the tests' small logs, JAX's optimisations do not repay their share of it.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-# Nor does PyTensor's C code.
-os.environ["PYTENSOR_FLAGS"] = f"cxx=,{os.environ.get('PYTENSOR_FLAGS', '')}"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -36,10 +36,13 @@ def test_it_gives_the_posterior_that_quadrature_gives():
     assert (fit.posterior["learn"] == 0.2).all()
 
 
-def test_its_intervals_are_those_of_nuts(weighed, small_posterior):
-    by_nuts = small_posterior.summary()
-    gaps = (weighed.summary()[ENDS] - by_nuts[ENDS]).div(by_nuts["sd"], axis=0)
-    assert gaps.abs().max(axis=None) < 0.35
+def test_its_intervals_are_those_of_nuts(weighed, small_log):
+    """Both have many draws, since the ends of a long tail are hard to place."""
+    by_nuts = kt.fit(small_log, "bkt-st", draws=8000).summary()
+    gaps = (kt.fit(small_log, "bkt-st", method="importance", draws=20_000).summary()[ENDS] - by_nuts[ENDS]).div(
+        by_nuts["sd"], axis=0
+    )
+    assert gaps.abs().max(axis=None) < 0.3
     assert (weighed.diagnostics["pareto_k"] < 0.7).all()
     assert (weighed.diagnostics["ess"] > 1000).all()
 

@@ -125,8 +125,8 @@ def test_a_short_run_is_extended_and_thinned_evenly():
 def test_the_checks_are_arvizs_with_ties_and_odd_lengths(n_draws, seed):
     draws = np.random.default_rng(seed).normal(size=(3, n_draws)).cumsum(axis=1).round()
     checks = check(draws[None, ..., None], np.zeros((1, 3, n_draws)))
-    assert checks["r_hat"] == pytest.approx(array_stats.rhat(draws))
-    assert checks["ess_bulk"] == pytest.approx(array_stats.ess(draws, method="bulk"))
+    assert checks["r_hat"].item() == pytest.approx(array_stats.rhat(draws))
+    assert checks["ess_bulk"].item() == pytest.approx(array_stats.ess(draws, method="bulk"))
 
 
 def test_diagnostics_are_arvizs(small_posterior):

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.first_stack
 def real_effect():
     table = confounded_table(0.1, seed=0, students=500, skills=3)
     lonely = confounded_table(0.1, seed=1, students=30, skills=1, templates=1).assign(skill="one template")
-    return kt.shifts(kt.read_log(pd.concat([table, lonely], ignore_index=True)), retries=0)
+    return kt.shifts(kt.read_log(pd.concat([table, lonely], ignore_index=True)))
 
 
 def covers(table, truth, widened=1.5):
@@ -51,8 +51,8 @@ def test_a_real_shift_is_found_and_its_placebo_is_not(real_effect):
     assert real_effect.population["p_negative"]["slip"] > 0.99
     assert real_effect.estimates["mean"]["placebo, adjusted", "correct"] == pytest.approx(0, abs=0.03)
     assert real_effect.left_out == ["one template"]
-    assert real_effect.convergence["sound"]["adjusted"]
-    assert real_effect.convergence["r_hat"].max() < 1.02
+    assert real_effect.convergence["sound"].all()
+    assert real_effect.convergence["ess_bulk"].min() >= 400
     assert real_effect.skills["r_hat"].between(0.99, 1.01).all()
     assert real_effect.doubtful == []
     assert re.search("(lowers|fall in) slipping (by|of) 0.[01]", next(real_effect.findings()))
