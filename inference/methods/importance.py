@@ -63,7 +63,7 @@ def _resampled(batch: SkillBatch, modes: Floats, seed: int, n_draws: int) -> Arr
 
 def _of_skill(skill: SkillBatch, modes: Floats, n_draws: int, rng: np.random.Generator) -> tuple[Floats, float, float]:
     """(draws, parameters) probits, their Pareto k, and their effective number, given that some are repeated."""
-    mixture, _ = adapted(skill, modes, rng)
+    mixture = adapted(skill, modes, rng)
     for _ in range(_MOST_TRIES):
         sample = weighted_draws(skill, mixture, max(_OVERSAMPLING * n_draws, _FEWEST_WEIGHED), rng)
         log_weights, pareto_k = array_stats.psislw(-sample.log_weights)

@@ -106,8 +106,8 @@ def weighted_draws(skill: SkillBatch, mixture: Mixture, n_draws: int, rng: np.ra
     return Weighted(points, densities, skill.probit_heights(0, points) - np.log(densities.sum(axis=0)))
 
 
-def adapted(skill: SkillBatch, modes: Floats, rng: np.random.Generator) -> tuple[Mixture, Weighted]:
-    """From (components, parameters) values at modes, to the fitted mixture and its last round of draws."""
+def adapted(skill: SkillBatch, modes: Floats, rng: np.random.Generator) -> Mixture:
+    """From (components, parameters) values at modes, to the fitted mixture."""
     centres = ndtri(skill.shares(modes[None])[0])
     scales = _inverse_curvatures(skill, centres)
     # Components that start at one mode must differ a little, or they would stay alike.
@@ -116,7 +116,7 @@ def adapted(skill: SkillBatch, modes: Floats, rng: np.random.Generator) -> tuple
     for _ in range(_ROUNDS):
         sample = weighted_draws(skill, mixture, _DRAWS_IN_A_ROUND, rng)
         mixture = mixture.updated(sample)
-    return mixture, sample
+    return mixture
 
 
 def parts_of(batch: SkillBatch, modes: Modes, seed: int) -> list[tuple[SkillBatch, Floats, int]]:
@@ -136,7 +136,7 @@ def _logit_roots(batch: SkillBatch, modes: Floats, seed: int) -> Arrays:
     covariances = []
     for k, number in enumerate(batch.skills):
         rng = np.random.default_rng([seed, number])
-        mixture, _ = adapted(batch[k : k + 1], modes[k], rng)
+        mixture = adapted(batch[k : k + 1], modes[k], rng)
         probits = mixture.draw(_DRAWS_IN_A_ROUND, rng)
         covariances.append(np.cov(log_ndtr(probits) - log_ndtr(-probits)))
     return {"roots": np.linalg.cholesky(covariances)}

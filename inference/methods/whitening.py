@@ -30,12 +30,14 @@ def coordinates_of(likelihood: PooledLikelihood, gaussian: Gaussian) -> Coordina
 
     # How each deviation depends on earlier coordinates, and so what its prior does to them.
     inherited = gaussian.factor - sparse.diags_array(sds)
-    inherited_variance = inherited.power(2).sum(axis=1) + _TINY
+    inherited_squares = inherited.power(2)
+    inherited_variance = inherited_squares.sum(axis=1) + _TINY
     saturation = (by_spread(inherited_variance * own_share) / by_spread(inherited_variance)).clip(max=_MOST_SATURATION)
     priors = sparse.csr_array((precision[deviations], (predictor.spread_of, deviations)))
+    narrowing = priors @ inherited_squares
     # No spreads, however large, may take more from a precision than it has.
-    most_taken = (1 / (1 - saturation)) @ (priors @ inherited.power(2)) / (1 - own_share + _TINY)
-    passed_on = sparse.hstack([priors @ inherited.power(2), -(priors * gaussian.centre) @ inherited])
+    most_taken = (1 / (1 - saturation)) @ narrowing / (1 - own_share + _TINY)
+    passed_on = sparse.hstack([narrowing, -(priors * gaussian.centre) @ inherited])
     passed_on = sparse.csr_array(passed_on * np.tile(1 / most_taken.clip(1), 2))
 
     regression = sparse.eye_array(predictor.size) - gaussian.inverse * sds[:, None]
