@@ -16,6 +16,7 @@ nox.options.error_on_missing_interpreters = True
 ROOT = Path(__file__).resolve().parent
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 FIRST_RELEASE = "6bd54e6"
+ON_TWO_CORES = ["--numprocesses=2", "--dist=worksteal"]
 
 
 def install(session: nox.Session, *requirements: str, groups: tuple[str, ...] = ()) -> None:
@@ -96,7 +97,7 @@ def report(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Those on real logs run where KNOWTRACE_DATA names their folder."""
     install(session, "--editable", ".", groups=("tests",))
-    session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile"]))
+    session.run("pytest", *(session.posargs or ON_TWO_CORES))
 
 
 @nox.session(python="3.11", venv_backend="uv", reuse_venv=False)
@@ -105,7 +106,7 @@ def lowest(session: nox.Session) -> None:
     floors = [*PROJECT["project"]["dependencies"], *PROJECT["project"]["optional-dependencies"]["dask"]]
     session.install("--resolution=lowest-direct", *floors)
     session.install("--editable", ".", *nox.project.dependency_groups(PROJECT, "tests"))
-    session.run("pytest", *(session.posargs or ["--numprocesses=2", "--dist=loadfile"]))
+    session.run("pytest", *(session.posargs or ON_TWO_CORES))
 
 
 @nox.session

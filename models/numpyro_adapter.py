@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from knowtrace.models.bkt.log_density import Targets, rates_target, vector_values, weighted_gradient
+from knowtrace.models.bkt.log_density import density_of_rates, rates_target, vector_values, weighted_gradient
 from knowtrace.models.bkt.packing import Packed
 from knowtrace.models.bkt.sequences import Sequences
 from knowtrace.models.hmm.random_answers import replay
@@ -47,6 +48,11 @@ def differentiable(on_lanes: Callable[[Floats, Ints], Floats]) -> Callable[[jax.
         return value, (gradient * tangents[0]).sum(axis=-1)
 
     return log_density
+
+
+def _on_each_lane(target: Packed, rates: Floats, which: Ints) -> Floats:
+    """For each row of rates, the log-likelihood followed by its gradient."""
+    return np.array([np.append(*density_of_rates(lane, target.ints)) for lane in rates])
 
 
 def differentiable_vector(target: Packed, n_values: int) -> Callable[[jax.Array], jax.Array]:
@@ -123,7 +129,7 @@ class BKTAnswers(Distribution):  # type: ignore[misc]
         plan, root_of_sequence = self.sequences.plan(value)
         rates = self.rates.reshape(*self.batch_shape, -1)
         if not self.by_student:
-            return differentiable(Targets.of([rates_target(plan)]).evaluate)(rates, 0)
+            return differentiable(partial(_on_each_lane, rates_target(plan)))(rates, 0)
         by_sequence = differentiable_vector(rates_target(plan), len(plan.roots))(rates)[..., root_of_sequence]
         totals = jnp.zeros((*self.batch_shape, self.sequences.n_students), rates.dtype)
         return totals.at[..., self.sequences.sequence_student].add(by_sequence)

@@ -12,10 +12,11 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-from knowtrace.models.bkt.log_density import log_density, rates_target, vector_values, weighted_gradient
+from knowtrace.models.bkt.log_density import density_of_rates, rates_target, vector_values, weighted_gradient
 from knowtrace.models.bkt.packing import frozen
 from knowtrace.models.bkt.sequences import Sequences
 from knowtrace.models.hmm.random_answers import replay
+from knowtrace.models.runtime.compilation import as_read_only, inlined
 
 
 class _KernelOp(Op):  # type: ignore[misc]
@@ -45,13 +46,14 @@ class _KernelOp(Op):  # type: ignore[misc]
 
 
 class _LogDensity(_KernelOp):
-    """The log-density, and its gradient."""
+    """The log-likelihood of a `rates_target`, and its gradient."""
 
     def make_node(self, *inputs: Any) -> Any:
         return Apply(self, self._inputs(*inputs), [pt.dscalar(), pt.dvector()])
 
     def perform(self, node: Any, inputs: list[Any], outputs: list[list[Any]]) -> None:
-        value, gradient = log_density(*self._arguments(inputs))
+        rates, ints, _ = self._arguments(inputs)
+        value, gradient = density_of_rates(rates, ints)
         outputs[0][0] = np.asarray(value)
         outputs[1][0] = gradient
 
@@ -93,10 +95,16 @@ def _source_key() -> int:
     return zlib.crc32(b"".join(path.read_bytes() for path in [Path(__file__), *sources]))
 
 
+@inlined
+def _frozen(array: Any) -> Any:
+    """With the type for which the densities are compiled already."""
+    return as_read_only(np.ascontiguousarray(array))
+
+
 @register_funcify_default_op_cache_key(_LogDensity)  # type: ignore[untyped-decorator]
 def _compile_log_density(op: Op, **context: Any) -> tuple[Any, int]:
     def evaluate(position: Any, ints: Any, floats: Any) -> Any:
-        value, gradient = log_density(position.copy(), np.ascontiguousarray(ints), np.ascontiguousarray(floats))
+        value, gradient = density_of_rates(position.copy(), _frozen(ints))
         return np.asarray(value), gradient
 
     return numba_njit(evaluate), _source_key()
@@ -105,7 +113,7 @@ def _compile_log_density(op: Op, **context: Any) -> tuple[Any, int]:
 @register_funcify_default_op_cache_key(_VectorValues)  # type: ignore[untyped-decorator]
 def _compile_vector_values(op: Op, **context: Any) -> tuple[Any, int]:
     def evaluate(rates: Any, ints: Any, floats: Any) -> Any:
-        return vector_values(rates.copy(), np.ascontiguousarray(ints), np.ascontiguousarray(floats))
+        return vector_values(rates.copy(), _frozen(ints), _frozen(floats))
 
     return numba_njit(evaluate), _source_key()
 
@@ -113,13 +121,13 @@ def _compile_vector_values(op: Op, **context: Any) -> tuple[Any, int]:
 @register_funcify_default_op_cache_key(_WeightedGradient)  # type: ignore[untyped-decorator]
 def _compile_weighted_gradient(op: Op, **context: Any) -> tuple[Any, int]:
     def evaluate(rates: Any, ints: Any, floats: Any, weights: Any) -> Any:
-        return weighted_gradient(rates.copy(), np.ascontiguousarray(ints), np.ascontiguousarray(floats), weights.copy())
+        return weighted_gradient(rates.copy(), _frozen(ints), _frozen(floats), weights.copy())
 
     return numba_njit(evaluate), _source_key()
 
 
 def log_density_op(position: Any, ints: Any, floats: Any) -> Any:
-    """The differentiable log-density of a packed target, whose arrays may be symbolic."""
+    """The differentiable log-likelihood of a `rates_target`, whose arrays may be symbolic."""
     return _LogDensity()(position, ints, floats)[0]
 
 

@@ -8,8 +8,8 @@ import knowtrace as kt
 
 # Many tests compile the same networks, in this process and in others.
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "jax")
-os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(10**9)
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # Compilation is most of the work. On the tests' small logs, JAX's optimisations do not repay their share of it.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 

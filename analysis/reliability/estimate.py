@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 from knowtrace.analysis.model_entries import Given, read_entries
 from knowtrace.analysis.reliability.audit import Audited, alpha_of, audit, require_threshold
+from knowtrace.analysis.reliability.audit_result import Audit
 from knowtrace.analysis.reliability.result import Reliability, prefixed_groups
 from knowtrace.analysis.reliability.template_shifts import reference_model, template_groups
 from knowtrace.analysis.shifts.result import Shifts
@@ -73,7 +75,9 @@ def train_and_audit(
         fits = side_by_side(lambda entry: entry.fit(training, seed, progress), list(entries.values()), label, "model")
     fits_by_name, sweep = _name_fits(dict(zip(entries, fits, strict=True)))
 
-    reliability = _audit_all(fits_by_name, test, training, shifts, threshold, seed, progress)
+    audit_one = partial(audit, log=test, training=training, threshold=threshold, seed=seed, progress=progress)
+    audits = side_by_side(audit_one, list(fits_by_name.values()), "auditing" if progress else None, "model")
+    reliability = _gathered(fits_by_name, audits, test, training, shifts, seed)
     provenance = {
         **reliability.provenance,
         "data": log.record(),
@@ -105,7 +109,12 @@ def compare_audits(
         raise DataError("compare_audits takes a dict, from a name of yours to each Fit or Tracer.")
     _require_shifts_of(shifts, [log, training])
     named = {str(name): model for name, model in models.items()}
-    return _audit_all(named, log, training, shifts, threshold, seed, progress)
+    # A user's own models may share state, so they take turns.
+    audits = [
+        audit(model, log, training=training, threshold=threshold, seed=seed, progress=progress)
+        for model in named.values()
+    ]
+    return _gathered(named, audits, log, training, shifts, seed)
 
 
 def _require_held_out(log: Log, held_out: float | Log) -> None:
@@ -151,19 +160,15 @@ def _name_fits(trained: Mapping[str, Sequence[Fit]]) -> tuple[dict[str, Fit], li
     return chosen_fits, []
 
 
-def _audit_all(
+def _gathered(
     models: Mapping[str, Audited],
+    results: Sequence[Audit],
     log: Log,
     training: Log | None,
     shifts: Shifts | None,
-    threshold: float,
     seed: int,
-    progress: bool,
 ) -> Reliability:
-    audits = {
-        name: audit(model, log, training=training, threshold=threshold, seed=seed, progress=progress)
-        for name, model in models.items()
-    }
+    audits = dict(zip(models, results, strict=True))
     bkt_fits = {name: model for name, model in models.items() if isinstance(model, BKTFit)}
     groups = prefixed_groups(audits.values()) | template_groups(audits, bkt_fits, log, training, shifts, seed)
 

@@ -23,10 +23,11 @@ from knowtrace.analysis.shifts.unadjusted import doubtful_skills, over_skills, p
 from knowtrace.datasets.errors import DataError, require_count, require_known
 from knowtrace.datasets.log import Log
 from knowtrace.inference import storage
-from knowtrace.inference.bkt.result import BKTFit, spaced
+from knowtrace.inference.bkt.result import BKTFit
 from knowtrace.inference.fit import fit, resolve
 from knowtrace.inference.labelling import labels, summarise
 from knowtrace.inference.methods.convergence import check, fails
+from knowtrace.inference.methods.sampler_runs import spaced
 from knowtrace.inference.parallel.tasks import Folder, side_by_side, working
 from knowtrace.inference.settings import MIN_ESS_PER_CHAIN, Mode, Nuts, Request, SideNuts
 from knowtrace.models.bkt.model import BKTST

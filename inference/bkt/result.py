@@ -18,6 +18,7 @@ from knowtrace.inference.bkt.draws import label_draws, plain_draws
 from knowtrace.inference.bkt.rate_table import effect_rows, rate_table
 from knowtrace.inference.flags import MEANINGLESS, with_flag
 from knowtrace.inference.labelling import summarise, summary_rows
+from knowtrace.inference.methods.sampler_runs import spaced
 from knowtrace.inference.result import Fit, Groups
 from knowtrace.inference.settings import MOST_VALUES, Method, Request
 from knowtrace.models.bkt.design import Design
@@ -265,9 +266,3 @@ class BKTFit(Fit, family=BKT):
         if differences(self.provenance["data"], log.record(), self.model.depends_on):
             return self
         return replace(self, groups=ids.named(self.groups, terms, Design.of(self.model, log)))
-
-
-def spaced(length: int, most: int) -> list[int]:
-    """At most so many evenly spaced positions."""
-    count = min(length, most)
-    return [position * length // count for position in range(count)]

@@ -11,6 +11,7 @@ from knowtrace.inference.methods.convergence import MAX_PARETO_K
 from knowtrace.inference.methods.estimate import Estimate
 from knowtrace.inference.methods.mode_search import sampler_modes
 from knowtrace.inference.methods.proposals import MOST_PARAMETERS, adapted, parts_of, weighted_draws
+from knowtrace.inference.methods.sampler_runs import spaced
 from knowtrace.inference.methods.skill_nuts import sample_skills
 from knowtrace.inference.parallel.checkpoints import Arrays
 from knowtrace.inference.parallel.tasks import joined, run_parts
@@ -43,10 +44,10 @@ def importance_sample(design: Design, batch: SkillBatch, request: Request) -> Es
     failed = np.zeros(len(batch), dtype=bool)
     if by_nuts.any():
         settings = Nuts(draws=max(Nuts.draws, -(-n_draws // Nuts.chains)))
-        skills = batch.select(np.flatnonzero(by_nuts))
+        skills = batch[np.flatnonzero(by_nuts)]
         sampled = sample_skills(design, skills, request._replace(method="nuts", backend="fused", settings=settings))
         all_draws = sampled.values.reshape(len(skills), -1, batch.n_parameters)
-        values[by_nuts] = all_draws[:, np.linspace(0, all_draws.shape[1] - 1, n_draws).astype(int)]
+        values[by_nuts] = all_draws[:, spaced(all_draws.shape[1], n_draws)]
         failed[by_nuts] = sampled.failures["sampling"]
         results["ess"][by_nuts] = np.fmin.reduce(sampled.checks["ess_bulk"], axis=1, initial=n_draws)
     return Estimate(values[:, None], modes.binds, {"sampling": failed}, results | {"by_nuts": by_nuts.astype(np.int8)})

@@ -12,6 +12,7 @@ from scipy import optimize, sparse
 from threadpoolctl import threadpool_limits
 
 from knowtrace.inference.methods.curvature import Curvature, Effects
+from knowtrace.inference.methods.sampler_runs import spaced
 from knowtrace.inference.parallel.checkpoints import Arrays
 from knowtrace.inference.parallel.tasks import run_whole
 from knowtrace.inference.parallel.threads import check_stop, progress_bar
@@ -64,7 +65,7 @@ def gaussian_of_draws(likelihood: PooledLikelihood, draws: Floats) -> Gaussian:
     predictor = likelihood.predictor
     centre, log_spreads = np.split(draws.mean(axis=0), [predictor.size])
     effects = Effects(likelihood)
-    spaced_draws = draws[:: -(-len(draws) // _DRAWS_FOR_CURVATURE), : predictor.size]
+    spaced_draws = draws[spaced(len(draws), _DRAWS_FOR_CURVATURE), : predictor.size]
     curvatures = zip(*map(effects.curvature, spaced_draws), strict=True)
     curvature = Curvature(*(np.mean(arrays, axis=0) for arrays in curvatures))
     root = effects.covariance_root(curvature, predictor.prior_sds(log_spreads) ** -2)

@@ -10,6 +10,7 @@ import nutpie
 import pyarrow as pa
 from tqdm.auto import tqdm
 
+from knowtrace.inference.methods.nutpie_fused import fused_model
 from knowtrace.inference.methods.sampler_runs import STATISTICS, Chain, Run, thinned
 from knowtrace.inference.parallel.checkpoints import Arrays
 from knowtrace.inference.parallel.tasks import venue
@@ -34,10 +35,8 @@ def sample(run: Run, label: str | None) -> Arrays:
 
 
 def _model_of(chain: Chain) -> Any:
-    """Only the one that is needed is imported. PyMC takes seconds, and the other compiles at its first import."""
+    """PyMC takes seconds to import, so it is imported only where it is needed."""
     if isinstance(chain.target, Packed):
-        from knowtrace.inference.methods.nutpie_fused import fused_model
-
         return fused_model(chain.target, len(chain.start))
     from knowtrace.inference.methods.nutpie_pymc import compiled_model
 

@@ -2,7 +2,7 @@
 
 Chains that are merely too short go on from where they stopped. All their draws are then thinned evenly, so that as many
 are kept as were asked for. Some draws do not represent the posterior, and serve only as more warm-up: those of chains
-that diverged, which go on with smaller steps, and those of chains that are still far apart.
+that diverged or stuck, which go on with smaller steps, and those of chains that are still far apart.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,6 +24,8 @@ _GROWTH = (2, 4)
 _MARGIN = 1.3
 #: An R-hat that no extension would mend.
 _FAR_APART = 1.1
+#: A chain is stuck if it accepts less than this share of what its steps were tuned for.
+_STUCK = 0.6
 #: Smaller steps are rejected so many times less often, down to a limit.
 _CARE = 3
 _MOST_ACCEPTANCE = 0.995
@@ -104,7 +106,7 @@ def sample_until_sound(
             is_stranded = _is_stranded(draws["lp"])
             starts[posterior] = np.where(is_stranded[:, None], last[draws["lp"].mean(axis=1).argmax()], last)
             pace = pace._replace(doublings=min(doublings + _FURTHER_DOUBLINGS, MOST_DOUBLINGS))
-            if draws["diverging"].any():
+            if draws["diverging"].any() or _is_stuck(draws["acceptance_rate"], pace):
                 paces[posterior] = _more_careful(pace, settings.draws)
             elif is_stranded.any() or not checks["r_hat"][posterior].max() < _FAR_APART:
                 paces[posterior] = pace._replace(draws=settings.draws, thin=pace.thin * _GROWTH[1])
@@ -130,8 +132,13 @@ def _appended(old: Arrays | None, new: Arrays, n_draws: int) -> Arrays:
     n_old = n_draws - new["lp"].shape[1]
     if old is None or not n_old:
         return new
-    spaced = thinned(old, n_draws // n_old)
-    return {name: np.concatenate([spaced[name][:, -n_old:], new[name]], axis=1) for name in new}
+    earlier = thinned(old, n_draws // n_old)
+    return {name: np.concatenate([earlier[name][:, -n_old:], new[name]], axis=1) for name in new}
+
+
+def _is_stuck(acceptance: Floats, pace: Pace) -> bool:
+    """Whether one of the (chains, draws) has spent much of its time in a place too narrow for its steps."""
+    return bool(acceptance.mean(axis=1).min() < _STUCK * pace.target_accept)
 
 
 def _is_stranded(log_densities: Floats) -> Bools:

@@ -25,9 +25,11 @@ _STEP = 3.5
 _ENOUGH = 2.3
 _FEWEST_DOUBLINGS = 3
 #: With fewer answers than this for each coordinate a posterior is far from Normal, and its bulk from its mode. Short
-#: pilot runs then move the coordinates there, and trajectories are twice as long.
+#: pilot runs then move the coordinates there, and trajectories are twice as long. It has narrow places, so steps
+#: are also made smaller, until they are rejected so many times less often.
 _WELL_INFORMED = 50
 _PILOTS = 2
+_CARE = 1.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,7 @@ def sample_pooled(
     space = _PooledSpace(likelihood, program, mode)
     sample = sampler_of(request.backend)
     if len(likelihood.sequences.correct) < _WELL_INFORMED * size:
+        settings = replace(settings, target_accept=1 - (1 - settings.target_accept) / _CARE)
         pace = Pace(settings.warmup // 2, settings.warmup // 4, 1, settings.target_accept, doublings)
         # A library's model would be compiled again for each set of coordinates.
         for _ in range(_PILOTS if program is None else 0):

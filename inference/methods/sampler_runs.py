@@ -84,6 +84,12 @@ def thinned(chains: Arrays, thin: int) -> Arrays:
     return kept | {"diverging": np.logical_or.reduceat(chains["diverging"], firsts, axis=1)}
 
 
+def spaced(length: int, most: int) -> list[int]:
+    """At most so many evenly spaced positions."""
+    count = min(length, most)
+    return [position * length // count for position in range(count)]
+
+
 def sampler_of(backend: str) -> Sampler:
     """The samplers' libraries take seconds to import, so only the chosen one is."""
     if backend == "numpyro":

@@ -16,7 +16,7 @@ from knowtrace.models.bkt.pooled.kernel import Parts, Pieces
 from knowtrace.models.bkt.unpooled.density import skill_density
 from knowtrace.models.hmm.likelihood import sequence_log_likelihoods, value_and_gradient
 from knowtrace.models.hmm.product_graph import Plan
-from knowtrace.models.runtime.compilation import Floats, Ints, compiled, inlined
+from knowtrace.models.runtime.compilation import Floats, Ints, compiled, inlined, spliced
 from knowtrace.models.runtime.sparse_rows import SparseRows
 
 #: The kinds of target.
@@ -49,6 +49,10 @@ def coordinates_target(coordinates: Coordinates) -> Packed:
     """A pooled model's coordinates alone, for `vector_values`."""
     no_plan = [np.zeros(0, np.int32)] * 2
     return pack(_COORDINATES, [*no_plan, *_arrays_of(coordinates)])
+
+
+def is_pooled(target: Packed) -> bool:
+    return bool(target.ints[0] == _POOLED)
 
 
 def _arrays_of(coordinates: Coordinates) -> list[Any]:
@@ -93,26 +97,39 @@ def _pieces(ints: Ints, floats: Floats) -> Pieces:
 
 
 @compiled
-def log_density(position: Floats, ints: Ints, floats: Floats) -> tuple[float, Floats]:
-    """The value and the gradient."""
-    kind = ints[0]
+def density_of_rates(position: Floats, ints: Ints) -> tuple[float, Floats]:
+    pairs, roots = _plan(ints)
+    value, gradient = value_and_gradient(position.copy().reshape(-1, 5), pairs, roots)
+    return value, gradient.ravel()
+
+
+@spliced
+def density_of_skill(position: Floats, ints: Ints, floats: Floats) -> tuple[float, Floats]:
     size = len(position)
     pairs, roots = _plan(ints)
-    if kind == _RATES:
-        value, gradient = value_and_gradient(position.copy().reshape(-1, 5), pairs, roots)
-        return value, gradient.ravel()
-    if kind == _SKILL:
-        root = piece(floats, ints, _ROOT).reshape(-1, size)
-        limits = piece(floats, ints, _LIMITS).reshape(size, 2)
-        shapes = piece(floats, ints, _SHAPES).reshape(size, 2)
-        rivals = piece(ints, ints, _RIVALS).reshape(size, -1)
-        slots = piece(ints, ints, _SLOTS).reshape(-1, 5)
-        return skill_density(position, root, limits, shapes, rivals, slots, pairs, roots)
+    root = piece(floats, ints, _ROOT).reshape(-1, size)
+    limits = piece(floats, ints, _LIMITS).reshape(size, 2)
+    shapes = piece(floats, ints, _SHAPES).reshape(size, 2)
+    rivals = piece(ints, ints, _RIVALS).reshape(size, -1)
+    slots = piece(ints, ints, _SLOTS).reshape(-1, 5)
+    return skill_density(position, root, limits, shapes, rivals, slots, pairs, roots)
+
+
+@spliced
+def density_of_pooled(position: Floats, ints: Ints, floats: Floats) -> tuple[float, Floats]:
     of_means = piece(floats, ints, _MEAN_PRIORS).reshape(2, -1)
     of_log_spreads = piece(floats, ints, _SPREAD_PRIORS).reshape(2, -1)
     priors = Priors(of_means, of_log_spreads)
     to_addends = _matrix(ints, floats, _TO_ADDENDS)
     return pooled_density(position, _coordinates(ints, floats), priors, to_addends, _pieces(ints, floats))
+
+
+@spliced
+def log_density(position: Floats, ints: Ints, floats: Floats) -> tuple[float, Floats]:
+    """The value and the gradient of either posterior. A caller that knows which has less to compile."""
+    if ints[0] == _SKILL:
+        return density_of_skill(position, ints, floats)
+    return density_of_pooled(position, ints, floats)
 
 
 @compiled

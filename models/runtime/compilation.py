@@ -5,6 +5,7 @@ from typing import Any, SupportsInt, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.imputils import impl_ret_borrowed
 from numpy.typing import NDArray
 
 from knowtrace.models.runtime.caches import find_room_for_caches
@@ -34,10 +35,26 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.extending.register_jitable(error_model="numpy")(function))
 
 
+def spliced(function: Function) -> Function:
+    """As `compiled`, but copied into its callers. numba optimises all that a function calls again, at every level."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", inline="always")(function))
+
+
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """The same array, frozen. numba compiles anew for read-only arrays, so data that are ever frozen always are."""
     array.flags.writeable = False
     return array
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def as_read_only(typing: Any, array: Any) -> Any:
+    """`read_only`, within compiled code."""
+    frozen = array.copy(readonly=True)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return impl_ret_borrowed(context, builder, frozen, values[0])
+
+    return frozen(array), emit
 
 
 def cores() -> int:

@@ -76,9 +76,11 @@ def place(position: Floats, coordinates: Coordinates) -> Placement:
     values = np.empty(len(position))
     tightening = np.empty(len(saturation))
     passed = np.zeros(2 * n_coefficients)
+    log_jacobian = 0.0
     for spread in range(len(saturation)):
         i = n_coefficients + spread
         values[i] = centre[i] + sds[i] * position[i]
+        log_jacobian += np.log(sds[i])
         tightening[spread] = np.exp(-2 * sds[i] * position[i]) - 1
         add_row(passed_on, spread, tightening[spread] / (1 + saturation[spread] * tightening[spread]), passed)
     forces = passed[n_coefficients:]
@@ -94,14 +96,13 @@ def place(position: Floats, coordinates: Coordinates) -> Placement:
 
     expected = np.empty(n_coefficients)
     offsets = np.empty(n_coefficients)
-    log_jacobian = 0.0
     jacobian = 1.0
     for step in range(n_coefficients):
         k = np.uint32(order[step])
         expected[k] = centre[k] + row_times(regression, k, offsets)
         values[k] = (1 - shrinkage[k]) * expected[k] + sds[k] * widths[k] * (widths[k] * forces[k] + noise[k])
         offsets[k] = values[k] - centre[k]
-        jacobian *= widths[k]
+        jacobian *= sds[k] * widths[k]
         if not 1 / _LARGE < jacobian < _LARGE:
             log_jacobian += np.log(jacobian)
             jacobian = 1.0

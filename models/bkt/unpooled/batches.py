@@ -1,7 +1,7 @@
 """Skills that share no parameter, in batches of one shape, as the arrays that EM and the samplers work on."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,9 @@ from knowtrace.models.bkt.unpooled.density import probit_heights, rooms_of, valu
 from knowtrace.models.bkt.unpooled.parameters import NONE, Parameters, rival_slips
 from knowtrace.models.hmm.likelihood import GUESS, RATES
 from knowtrace.models.hmm.product_graph import Plan
-from knowtrace.models.runtime.compilation import Bools, Floats, Ints, power_of_two
+from knowtrace.models.runtime.compilation import Bools, Floats, Ints
 
-#: A batch's skills have at most one of these numbers of parameters, since each size is compiled anew.
+#: Skills are batched by the first of these that their number of parameters does not pass, so that few are spare.
 _BATCH_SIZES = (16, 128, 1024)
 _TINY = 1e-9
 
@@ -42,15 +42,12 @@ class SkillBatch:
     def __len__(self) -> int:
         return len(self.skills)
 
-    def __getitem__(self, some: slice) -> "SkillBatch":
-        by_skill = (getattr(self, field.name)[some] for field in fields(self) if field.name != "model")
-        return SkillBatch(self.model, *by_skill)
-
-    def select(self, places: Ints) -> "SkillBatch":
+    def __getitem__(self, some: slice | Ints) -> "SkillBatch":
+        places = range(len(self))[some] if isinstance(some, slice) else some
         plans = [self.plans[place] for place in places]
         slots = [self.slots[place] for place in places]
-        arrays = (self.parent[places], self.group[places], self.limits[places], self.evidence[places])
-        return SkillBatch(self.model, self.skills[places], plans, slots, *arrays)
+        arrays = (self.parent[some], self.group[some], self.limits[some], self.evidence[some])
+        return SkillBatch(self.model, self.skills[some], plans, slots, *arrays)
 
     @property
     def n_parameters(self) -> int:
@@ -137,8 +134,6 @@ def skill_batches(parameters: Parameters) -> list[SkillBatch]:
 
     def batch(skills: Ints) -> SkillBatch:
         width = n_parameters[skills].max()
-        if design.model.level_terms:
-            width = power_of_two(width)
         is_real = np.arange(width) < n_parameters[skills, None]
         rows = np.where(is_real, first_parameter[skills, None] + np.arange(width), 0)
         return SkillBatch(
