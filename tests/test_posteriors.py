@@ -105,7 +105,8 @@ def test_a_short_run_is_extended_and_thinned_evenly():
 
     def count_transitions(run, label):
         positions = run.starts[:, :, None] + run.pace.thin * np.arange(1, run.pace.draws + 1)[:, None]
-        return {"positions": positions, "lp": 0 * positions[..., 0], "diverging": positions[..., 0] < 0}
+        zeros = 0 * positions[..., 0]
+        return {"positions": positions, "lp": zeros, "diverging": zeros < 0, "acceptance_rate": zeros + 0.9}
 
     def reported(values):
         return (
@@ -119,6 +120,24 @@ def test_a_short_run_is_extended_and_thinned_evenly():
     kept = sampled.values[0, 0, :, 0]
     assert kept[0] > 1
     assert kept == pytest.approx(kept[0] * np.arange(1, 1001), abs=1)
+
+
+def test_a_stuck_chain_goes_on_with_smaller_steps_and_its_draws_are_not_kept():
+    space = SimpleNamespace(target=None, values_at=np.asarray)
+    space.refitted = lambda values, last: (space, last)
+
+    def stick_unless_careful(run, label):
+        positions = np.random.default_rng(0).normal(size=(1, 4, run.pace.draws, 1))
+        acceptance = np.full(positions.shape[:3], run.pace.target_accept)
+        if run.pace.target_accept == Nuts.target_accept:
+            positions[0, 0] = 9
+            acceptance[0, 0] = 0
+        return {"positions": positions, "lp": 0 * acceptance, "diverging": acceptance < 0, "acceptance_rate": acceptance}
+
+    starts = np.zeros((1, 4, 1))
+    sampled = sample_until_sound(stick_unless_careful, [space], starts, Nuts(), np.random.default_rng(0), None)
+    assert (sampled.checks["retries"], sampled.failed) == (1, False)
+    assert sampled.values.max() < 9
 
 
 @given(st.integers(10, 60), st.integers(0, 2**16))
