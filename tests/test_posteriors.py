@@ -132,7 +132,12 @@ def test_a_stuck_chain_goes_on_with_smaller_steps_and_its_draws_are_not_kept():
         if run.pace.target_accept == Nuts.target_accept:
             positions[0, 0] = 9
             acceptance[0, 0] = 0
-        return {"positions": positions, "lp": 0 * acceptance, "diverging": acceptance < 0, "acceptance_rate": acceptance}
+        return {
+            "positions": positions,
+            "lp": 0 * acceptance,
+            "diverging": acceptance < 0,
+            "acceptance_rate": acceptance,
+        }
 
     starts = np.zeros((1, 4, 1))
     sampled = sample_until_sound(stick_unless_careful, [space], starts, Nuts(), np.random.default_rng(0), None)
