@@ -85,7 +85,7 @@ def test_a_small_skill_borrows_from_the_others(log, posterior):
 
 @pytest.mark.parametrize("backend", ["numpyro", pytest.param("pymc", marks=pytest.mark.second_stack)])
 def test_each_library_agrees_with_the_fused_density(log, posterior, backend):
-    other = kt.fit(log, MODEL, backend=backend, chains=2, draws=400, retries=0)
+    other = kt.fit(log, MODEL, backend=backend, chains=2, draws=1200, retries=0)
     one, two = posterior.summary(), other.summary()
     error = one["sd"] * np.sqrt(1 / one["ess_bulk"] + 1 / two["ess_bulk"])
     assert (abs(one["mean"] - two["mean"]) < 4 * error).all()
