@@ -12,6 +12,7 @@ from knowtrace.analysis.report.blocks import (
     counted,
     formatted,
     intervals,
+    method_name,
     number,
     p_value,
     pairs,
@@ -41,7 +42,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
 def _scores(comparison: Comparison) -> list[Block]:
     table = comparison.table
     provenance = comparison.provenance
-    methods = pairs((name, f"by {entry['method'].upper()}") for name, entry in provenance["models"].items())
+    methods = pairs((name, f"by {method_name(entry['method'])}") for name, entry in provenance["models"].items())
     without_auc = counted(table["undefined_auc"].iloc[0], "student")
     pooled = _POOLED | {"fallbacks": ("fallbacks", whole)}
     return [

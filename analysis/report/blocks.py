@@ -128,3 +128,12 @@ def counted(count: int, noun: str) -> str:
 def pairs(items: Iterable[tuple[str, Any]]) -> str:
     """`seed 0, draws 1000`."""
     return ", ".join(f"{name} {value}" for name, value in items)
+
+
+def method_name(method: str) -> str:
+    """As a sentence has it.
+
+    >>> method_name("nuts"), method_name("importance")
+    ('NUTS', 'importance sampling')
+    """
+    return "importance sampling" if method == "importance" else method.upper()

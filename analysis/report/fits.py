@@ -13,7 +13,18 @@ from typing import Any
 
 import pandas as pd
 
-from knowtrace.analysis.report.blocks import Block, Heading, Names, Section, Table, counted, intervals, pairs, plain
+from knowtrace.analysis.report.blocks import (
+    Block,
+    Heading,
+    Names,
+    Section,
+    Table,
+    counted,
+    intervals,
+    method_name,
+    pairs,
+    plain,
+)
 from knowtrace.inference.bkt.mastery_support import by_reason
 from knowtrace.inference.flags import FLAGS
 from knowtrace.inference.result import Fit
@@ -39,7 +50,7 @@ def fit_section(fit: Fit) -> Section:
     # Values that were found elsewhere have no settings, and their `method` is a phrase.
     if "settings" in fit.provenance:
         blocks.append(_how_fitted(fit.provenance))
-        method = method.upper()
+        method = method_name(method)
     return Section(f"The {fit.model.title} fit, by {method}", blocks, place=90)
 
 

@@ -15,6 +15,7 @@ from knowtrace.analysis.report.blocks import (
     counted,
     formatted,
     intervals,
+    method_name,
     number,
     plain,
     whole,
@@ -216,7 +217,7 @@ def _convergence(shifts: Shifts) -> list[Block]:
         blocks.append(f"Over each skill's adjusted shifts, the largest R-hat is {r_hat} and the smallest ESS {ess}.")
     doubtful = {"adjusted": shifts.doubtful}
     for method, skills in shifts.provenance["unadjusted_doubts"].items():
-        doubtful[f"unadjusted {method.upper()}"] = skills
+        doubtful[f"unadjusted {method_name(method)}"] = skills
     blocks += [Names(f"Do not rely on the {fit} estimates for:", skills) for fit, skills in doubtful.items() if skills]
     return blocks
 
