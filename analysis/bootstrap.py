@@ -1,12 +1,13 @@
 """Bootstraps: over students for scores, and over skills or questions for rank correlations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import stats
 
-from knowtrace.inference.labelling import INTERVAL
+from knowtrace.inference.labelling import INTERVAL, labels
 from knowtrace.inference.parallel.threads import run_tasks
 from knowtrace.models.runtime.compilation import Floats, Ints
 
@@ -37,13 +38,32 @@ def resample_students(
     return np.concatenate(run_tasks(batch, range(0, resamples, _RESAMPLES_AT_ONCE), label))
 
 
-def ends(resampled: Floats) -> tuple[float, float]:
-    """The 95% interval of those resamples in which a statistic is defined."""
-    defined = resampled[~np.isnan(resampled)]
-    if not len(defined):
-        return np.nan, np.nan
-    lower, upper = np.quantile(defined, INTERVAL)
-    return float(lower), float(upper)
+def ends(resampled: Floats) -> Floats:
+    """The 95% interval of each figure, as (2, ...) from (resamples, ...). Resamples in which it is NaN are left out."""
+    by_figure = resampled.reshape(len(resampled), -1)
+    is_undefined = np.isnan(by_figure)
+    intervals = np.quantile(by_figure, INTERVAL, axis=0)
+    # nanquantile loops over figures in Python, so it gets only those that need it.
+    has_gaps = is_undefined.any(axis=0) & ~is_undefined.all(axis=0)
+    intervals[:, has_gaps] = np.nanquantile(by_figure[:, has_gaps], INTERVAL, axis=0)
+    return intervals.reshape(2, *resampled.shape[1:])
+
+
+def pairwise_gaps(
+    observed: Floats, resampled: Floats, dimension: str, names: Collection[str], metrics: Collection[str]
+) -> xr.Dataset:
+    """Each of the `names` minus each `baseline` that is listed before it: its `difference`, `lower` and `upper`.
+
+    `observed` is (names, metrics), and `resampled` is (resamples, names, metrics).
+    """
+    n_names, n_metrics = observed.shape
+    difference, lower, upper = np.full((3, n_names, n_names, n_metrics), np.nan)
+    for later in range(1, n_names):
+        difference[later, :later] = observed[later] - observed[:later]
+        lower[later, :later], upper[later, :later] = ends(resampled[:, later, None] - resampled[:, :later])
+    axes = {dimension: labels(names), "baseline": labels(names), "metric": labels(metrics)}
+    columns = {"difference": difference, "lower": lower, "upper": upper}
+    return xr.Dataset({name: (list(axes), values) for name, values in columns.items()}, axes)
 
 
 def rank_correlation(x: Floats, y: Floats, seed: int) -> dict[str, float]:
@@ -64,7 +84,7 @@ def rank_correlation(x: Floats, y: Floats, seed: int) -> dict[str, float]:
         return {"mean": np.nan, "lower": np.nan, "upper": np.nan, "count": n_units}
     # Leaving out the resamples that show no variation would make a single odd unit look like a trend.
     lower, upper = ends(np.nan_to_num(_resampled_correlations(x, y, seed)))
-    return {"mean": mean, "lower": lower, "upper": upper, "count": n_units}
+    return {"mean": mean, "lower": float(lower), "upper": float(upper), "count": n_units}
 
 
 def _mean_over_draws(x: Floats, y: Floats) -> float:

@@ -53,7 +53,9 @@ def _scores(comparison: Comparison) -> list[Block]:
     table = comparison.table
     provenance = comparison.provenance
     methods = pairs((name, f"by {method_name(entry['method'])}") for name, entry in provenance["models"].items())
-    without_auc = counted(table["undefined_auc"].iloc[0], "student")
+    without_auc = ""
+    if n_without_auc := table["undefined_auc"].iloc[0]:
+        without_auc = f" AUC is undefined for {counted(n_without_auc, 'student')} whose answers are all alike."
     split = f"Students were split into {provenance['folds']} folds, and each was predicted from fits to the others"
     if provenance["split"] == "time":
         later = counted(provenance["scored"]["answers"], "later answer")
@@ -61,7 +63,7 @@ def _scores(comparison: Comparison) -> list[Block]:
     pooled = _POOLED | {"fallbacks": ("fallbacks", whole)}
     return [
         Heading(f"Predicting {comparison.held_out}"),
-        f"{split}: {methods}. {_protocol(comparison)} AUC is undefined for {without_auc} whose answers are all alike.",
+        f"{split}: {methods}. {_protocol(comparison)}{without_auc}",
         Table(
             "paper-table-1",
             "The paper's Table 1: scores per student, averaged over students. Calibration is the gap between a "

@@ -94,6 +94,20 @@ class Scorecard:
         return np.column_stack([auc, np.sqrt(squared), absolute, log_loss, calibration, *student_means])
 
 
+def centre_calibration(observed: Floats, resampled: Floats) -> Floats:
+    """The resamples, with their calibration errors moved so that the median is the observed one.
+
+    Noise adds to an absolute gap, and each resample adds noise of its own. Left as they are, nearly all the resamples
+    of a well calibrated model would lie above its observed error. The last axis begins with `POOLED`.
+    """
+    calibration = POOLED.index("calibration")
+    errors = resampled[..., calibration]
+    added_by_noise = np.ma.median(np.ma.masked_invalid(errors), axis=0) - observed[..., calibration]
+    centred = resampled.copy()
+    centred[..., calibration] = np.maximum(errors - np.ma.filled(added_by_noise, 0), 0)
+    return centred
+
+
 def calibration_curve(correct: Ints, predicted: Floats) -> pd.DataFrame:
     """For each tenth of the probability scale: its answers, their mean prediction, and the share that were right."""
     bins = _bin(predicted)

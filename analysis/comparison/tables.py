@@ -9,13 +9,13 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from knowtrace.analysis.bootstrap import resample_students
+from knowtrace.analysis.bootstrap import pairwise_gaps, resample_students
 from knowtrace.analysis.comparison.cross_validation import HeldOut
 from knowtrace.analysis.comparison.scorecard import METRICS, POOLED, Scorecard, calibration_curve
 from knowtrace.analysis.result import stack
 from knowtrace.analysis.shifts.history import template_counts
 from knowtrace.datasets.log import Log
-from knowtrace.inference.labelling import INTERVAL, labels
+from knowtrace.inference.labelling import labels
 from knowtrace.inference.parallel.threads import run_tasks
 from knowtrace.models.runtime.compilation import Floats, Ints
 
@@ -87,19 +87,15 @@ def _differences(
         return np.stack([card.scores(weights) for card in cards], axis=1)
 
     resampled = resample_students(scores, n_students, resamples, seed, "resampling students" if progress else None)
-    axes = {"model": labels(scorecards), "baseline": labels(scorecards), "metric": labels(METRICS)}
-    shape = [len(names) for names in axes.values()]
-    columns = {name: np.full(shape, np.nan) for name in ("difference", "lower", "upper", "t", "df", "p_value")}
+    observed = np.stack([card.overall for card in cards])
+    gaps = pairwise_gaps(observed, resampled, "model", scorecards, METRICS)
+    tests = np.full((*gaps["difference"].shape, 3), np.nan)
     for baseline, model in combinations(range(len(cards)), 2):
-        columns["difference"][model, baseline] = cards[model].overall - cards[baseline].overall
-        resampled_gaps = pd.DataFrame(resampled[:, model] - resampled[:, baseline])
-        for end, level in zip(("lower", "upper"), INTERVAL, strict=True):
-            columns[end][model, baseline] = resampled_gaps.quantile(level)
         student_gaps = cards[model].by_student - cards[baseline].by_student
-        for metric, gaps in zip(POOLED, student_gaps.T, strict=True):
-            cell = model, baseline, METRICS.index(f"{metric}_student")
-            columns["t"][cell], columns["df"][cell], columns["p_value"][cell] = paired_test(gaps)
-    return xr.Dataset({name: (list(axes), values) for name, values in columns.items()}, axes)
+        for metric, of_metric in zip(POOLED, student_gaps.T, strict=True):
+            tests[model, baseline, METRICS.index(f"{metric}_student")] = paired_test(of_metric)
+    columns = zip(("t", "df", "p_value"), np.moveaxis(tests, -1, 0), strict=True)
+    return gaps.assign({name: (gaps["difference"].dims, values) for name, values in columns})
 
 
 def by_templates(log: Log, scored_rows: Ints, models: Mapping[str, HeldOut], each_row: bool) -> xr.Dataset:

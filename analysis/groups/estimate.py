@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from knowtrace.analysis.bootstrap import resample_students
-from knowtrace.analysis.comparison.scorecard import POOLED, Scorecard, calibration_curve
+from knowtrace.analysis.bootstrap import ends, pairwise_gaps, resample_students
+from knowtrace.analysis.comparison.scorecard import POOLED, Scorecard, calibration_curve, centre_calibration
 from knowtrace.analysis.groups.result import SCORES, GroupScores
 from knowtrace.analysis.result import stack
 from knowtrace.datasets.errors import DataError, listing
 from knowtrace.datasets.labels import as_labels
 from knowtrace.datasets.log import Log
-from knowtrace.inference.labelling import INTERVAL, labels
+from knowtrace.inference.labelling import labels
 from knowtrace.inference.parallel.threads import run_tasks
 from knowtrace.models.runtime.compilation import Floats, Ints
 
@@ -49,13 +49,14 @@ def scores_by_group(
 
         (observed,) = scores(np.ones((n_students, 1), np.int8))
         resampled = resample_students(scores, n_students, provenance["resamples"], provenance["seed"])
+        resampled = centre_calibration(observed, resampled)
         resampled[:, sizes["students"] < _FEWEST_STUDENTS] = np.nan
         curves = {
             name: calibration_curve(correct[positions], chances[positions]) for name, positions in members.items()
         }
         return {
             "scores": _scores(observed, resampled, list(members)),
-            "differences": _differences(observed, resampled, list(members)),
+            "differences": pairwise_gaps(observed, resampled, "group", members, SCORES),
             "calibration": stack({name: curve.to_xarray() for name, curve in curves.items()}, "group"),
         }
 
@@ -107,26 +108,7 @@ class _Scorer:
         return np.column_stack([self._scorecard.scores(weights)[:, : len(POOLED)], bias])
 
 
-def _ends(resampled: Floats) -> Floats:
-    """(2, ...) from (resamples, ...), leaving out the resamples in which a figure is not defined."""
-    ordered = np.sort(resampled, axis=0)
-    last_defined = np.maximum((~np.isnan(resampled)).sum(axis=0) - 1, 0)
-    ranks = np.multiply.outer(INTERVAL, last_defined).round().astype(np.intp)
-    return np.take_along_axis(ordered, ranks, axis=0)
-
-
 def _scores(observed: Floats, resampled: Floats, names: list[str]) -> xr.Dataset:
     axes = {"group": labels(names), "metric": labels(SCORES)}
-    columns = zip(("mean", "lower", "upper"), (observed, *_ends(resampled)), strict=True)
-    return xr.Dataset({name: (list(axes), values) for name, values in columns}, axes)
-
-
-def _differences(observed: Floats, resampled: Floats, names: list[str]) -> xr.Dataset:
-    """Each group minus each baseline that is listed before it."""
-    axes = {"group": labels(names), "baseline": labels(names), "metric": labels(SCORES)}
-    gaps = np.full((3, len(names), len(names), len(SCORES)), np.nan)
-    for group in range(1, len(names)):
-        gaps[0, group, :group] = observed[group] - observed[:group]
-        gaps[1:, group, :group] = _ends(resampled[:, group, None] - resampled[:, :group])
-    columns = zip(("difference", "lower", "upper"), gaps, strict=True)
+    columns = zip(("mean", "lower", "upper"), (observed, *ends(resampled)), strict=True)
     return xr.Dataset({name: (list(axes), values) for name, values in columns}, axes)

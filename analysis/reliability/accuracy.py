@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from knowtrace.analysis.bootstrap import RESAMPLES, ends, resample_students
-from knowtrace.analysis.comparison.scorecard import POOLED, Scorecard
+from knowtrace.analysis.comparison.scorecard import POOLED, Scorecard, centre_calibration
 from knowtrace.analysis.reliability.audit_design import REPORTED_CONDITIONS, AuditDesign
 from knowtrace.inference.labelling import labels
 from knowtrace.models.runtime.compilation import Bools, Floats, Ints
@@ -49,7 +49,8 @@ def _overall(design: AuditDesign, predicted: Floats) -> xr.Dataset:
     """The scores, pooled over the responses that have a prediction."""
     rows = design.log.first_rows()
     rows = rows[design.is_scored[rows] & ~np.isnan(predicted[rows])]
-    return _with_intervals(_bootstrap(design, _pooled_scores(design, rows, predicted)), metric=POOLED)
+    observed, resampled = _bootstrap(design, _pooled_scores(design, rows, predicted))
+    return _with_intervals(_Bootstrap(observed, centre_calibration(observed, resampled)), metric=POOLED)
 
 
 def _pooled_scores(design: AuditDesign, rows: Ints, predicted: Floats) -> Statistic:
@@ -173,7 +174,7 @@ def _bootstrap(design: AuditDesign, statistic: Statistic) -> _Bootstrap:
 
 def _with_intervals(bootstrap: _Bootstrap, **axes: Sequence[str]) -> xr.Dataset:
     """`mean`, `lower` and `upper`, for figures that fill the grid of the axes row by row."""
-    lower, upper = np.transpose([ends(figure) for figure in bootstrap.resampled.T])
+    lower, upper = ends(bootstrap.resampled)
     columns = {"mean": bootstrap.observed, "lower": lower, "upper": upper}
     shape = [len(names) for names in axes.values()]
     variables = {name: (list(axes), values.reshape(shape)) for name, values in columns.items()}

@@ -1,15 +1,13 @@
 """Paired differences between audited models. They all meet the same resamples of students."""
 
 from collections.abc import Mapping
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from knowtrace.analysis.bootstrap import RESAMPLES, ends, resample_students
+from knowtrace.analysis.bootstrap import RESAMPLES, pairwise_gaps, resample_students
 from knowtrace.analysis.comparison.scorecard import POOLED, Scorecard
-from knowtrace.inference.labelling import labels
 from knowtrace.models.runtime.compilation import Floats, Ints
 
 FAILURES = "reached_update_failure_ratio"
@@ -52,11 +50,6 @@ def paired_differences(outcomes: Mapping[str, Outcomes], seed: int) -> xr.Datase
 
     (observed,) = figures(np.ones((n_students, 1), np.int8))
     resampled = resample_students(figures, n_students, RESAMPLES, seed)
-    gaps = np.full((3, len(models), len(models), len(COMPARED)), np.nan)
-    for baseline, model in combinations(range(len(models)), 2):
-        gaps[0, model, baseline] = observed[model] - observed[baseline]
-        if n_students > 1:
-            gaps[1:, model, baseline] = np.transpose(list(map(ends, (resampled[:, model] - resampled[:, baseline]).T)))
-    axes = {"model": labels(outcomes), "baseline": labels(outcomes), "metric": labels(COMPARED)}
-    columns = zip(("difference", "lower", "upper"), gaps, strict=True)
-    return xr.Dataset({name: (list(axes), values) for name, values in columns}, axes)
+    if n_students == 1:
+        resampled[:] = np.nan
+    return pairwise_gaps(observed, resampled, "model", outcomes, COMPARED)
