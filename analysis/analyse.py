@@ -6,7 +6,7 @@ from typing import Any
 
 from knowtrace.analysis.comparison.estimate import compare
 from knowtrace.analysis.mastery.estimate import skill_health
-from knowtrace.analysis.model_entries import Given
+from knowtrace.analysis.model_entries import Given, read_entries
 from knowtrace.analysis.reliability.estimate import train_and_audit
 from knowtrace.analysis.result import Result
 from knowtrace.analysis.shifts.estimate import shifts
@@ -59,6 +59,9 @@ def follow_up(log: Log, fits: Sequence[Fit], audited: Sequence[Given], seed: int
     """The analyses that suit some fits of a log, and an audit of those models that are to be trained for one."""
     bkt_fits = [fitted for fitted in fits if isinstance(fitted, BKTFit)]
     can_hold_out = len(log.students) >= _FOLDS
+    if audited and can_hold_out:
+        # This refuses a bad model before the long work. It also imports JAX, which SciPy must not meet half loaded.
+        read_entries(log, audited, None, {})
 
     def compared() -> list[Result]:
         if not (bkt_fits and can_hold_out):

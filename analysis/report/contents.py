@@ -53,9 +53,9 @@ class Contents:
     def answers(self) -> list[Answer]:
         """An analysis with no answers of its own has its findings for one."""
         answers: list[Answer] = []
-        for analysis, sections in zip(self.analyses, self._sections_of_analyses, strict=True):
-            if of_analysis := list(analysis.answers()):
-                answers += of_analysis
+        for analysis, its_answers, sections in self._written:
+            if its_answers:
+                answers += its_answers
             elif findings := " ".join(analysis.findings()):
                 answers.append(Answer(sections[0].title if sections else type(analysis).__name__, findings))
         return answers
@@ -69,8 +69,8 @@ class Contents:
     def sections(self) -> list[Section]:
         """Those that have any blocks, in order of place. The findings behind an answer open its first section."""
         sections = [data_section(self.data)] if self.data else []
-        for analysis, of_analysis in zip(self.analyses, self._sections_of_analyses, strict=True):
-            findings = list(analysis.findings()) if list(analysis.answers()) else []
+        for analysis, answers, of_analysis in self._written:
+            findings = list(analysis.findings()) if answers else []
             if findings and of_analysis:
                 first, *others = of_analysis
                 sections += [first._replace(blocks=[Points(findings), *first.blocks]), *others]
@@ -83,8 +83,9 @@ class Contents:
         return [section for section in _with_shared_joined(sections) if section.blocks]
 
     @cached_property
-    def _sections_of_analyses(self) -> list[list[Section]]:
-        return [list(analysis.sections()) for analysis in self.analyses]
+    def _written(self) -> list[tuple[Result, list[Answer], list[Section]]]:
+        """Each analysis with its answers and its sections, whose figures are drawn only once."""
+        return [(analysis, list(analysis.answers()), list(analysis.sections())) for analysis in self.analyses]
 
 
 def _with_shared_joined(sections: Iterable[Section]) -> list[Section]:

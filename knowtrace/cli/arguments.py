@@ -85,12 +85,9 @@ def _declare_predict(parser: ArgumentParser) -> None:
 
 def _declare_mastery(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "sources",
-        nargs="*",
-        type=option_values.path,
-        metavar="SOURCE",
-        help="a saved fit (.nc) and a log; or a log alone, to which BKT is fitted (default: a bundled, simulated one)",
+    _add_sources(
+        parser,
+        "a saved fit (.nc) and a log; or a log alone, to which BKT is fitted (default: a bundled, simulated one)",
     )
     add_table_output(parser, "mastery.csv")
     add("--threshold", type=float, default=0.95, help="the mastery that counts as mastered (default: 0.95)")
@@ -170,12 +167,8 @@ def _declare_effect(parser: ArgumentParser) -> None:
 
 
 def _declare_audit(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "sources",
-        nargs="*",
-        type=option_values.path,
-        metavar="SOURCE",
-        help="a log to train on (default: a bundled, simulated one); or saved fits, and a log to audit them on",
+    _add_sources(
+        parser, "a log to train on (default: a bundled, simulated one); or saved fits, and a log to audit them on"
     )
     parser.add_argument("--test", type=option_values.path, metavar="FILE", help="a log of other students, to audit on")
     audit = OptionGroup(parser, "analysis", "the audit")
@@ -188,13 +181,7 @@ def _declare_audit(parser: ArgumentParser) -> None:
 
 def _declare_report(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "sources",
-        nargs="*",
-        type=option_values.path,
-        metavar="SOURCE",
-        help=".nc files, a folder of them (default: results), or a log",
-    )
+    _add_sources(parser, ".nc files, a folder of them (default: results), or a log")
     add(
         "--out",
         type=option_values.path,
@@ -261,3 +248,8 @@ def _declare_simulate(parser: ArgumentParser) -> None:
         metavar="CAUSE=LOG_ODDS",
         help="make a repeated template likelier with error, ability or break; repeat for several",
     )
+
+
+def _add_sources(parser: ArgumentParser, explanation: str) -> None:
+    """For the commands that take saved results, a log, or both."""
+    parser.add_argument("sources", nargs="*", type=option_values.path, metavar="SOURCE", help=explanation)

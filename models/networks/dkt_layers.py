@@ -42,12 +42,7 @@ class DKTLayers(Layers[DKT]):
             queries=None,
             watched=watched,
         )
-        return Traversal(
-            scanned.last_states,
-            scanned.watched_states,
-            before=lambda condition: self._logit(scanned.before, asked, condition),
-            after=lambda condition: self._logit(scanned.after, asked, condition),
-        )
+        return Traversal.of(scanned, self._logit, asked)
 
     def _gate_inputs(self, question: ArrayLike, correct: ArrayLike, condition: ArrayLike) -> Array:
         """(..., gates * units): what each answer adds to the four gates."""

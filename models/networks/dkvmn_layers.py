@@ -77,12 +77,7 @@ class DKVMNLayers(Layers[DKVMN]):
             queries=self.attention(asked),
             watched=watched,
         )
-        return Traversal(
-            scanned.last_states,
-            scanned.watched_states,
-            before=lambda condition: self._logit(scanned.before, asked, condition),
-            after=lambda condition: self._logit(scanned.after, asked, condition),
-        )
+        return Traversal.of(scanned, self._logit, asked)
 
     def predict_window(self, carried: Array, window: Window, watched: Watched) -> WindowPrediction:
         """On a CPU a compiled kernel replaces the loop. It works lane by lane, so its arrays are (lanes, steps)."""

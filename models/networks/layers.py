@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -11,7 +12,7 @@ from jax.typing import ArrayLike
 
 from knowtrace.models.networks.batching import Window
 from knowtrace.models.networks.model import Network
-from knowtrace.models.networks.scan import Watched, scan_window
+from knowtrace.models.networks.scan import Scanned, Watched, scan_window
 from knowtrace.models.networks.steps import Mixtures
 
 Weights = Mapping[str, Array]
@@ -31,6 +32,13 @@ class Traversal(NamedTuple):
     watched_states: Array
     before: Callable[[ArrayLike], Array]
     after: Callable[[ArrayLike], Array]
+
+    @classmethod
+    def of(cls, scanned: Scanned, logit: Callable[[Array, Array, ArrayLike], Array], asked: Array) -> "Traversal":
+        """`logit` takes what the scan read from the states, the `asked` questions, and a condition."""
+        before = partial(logit, scanned.before, asked)
+        after = partial(logit, scanned.after, asked)
+        return cls(scanned.last_states, scanned.watched_states, before, after)
 
 
 class WindowPrediction(NamedTuple):
@@ -102,12 +110,7 @@ class Layers(ABC, Generic[NetworkKind]):
             queries=None,
             watched=watched,
         )
-        return Traversal(
-            scanned.last_states,
-            scanned.watched_states,
-            before=lambda condition: self.read_out(scanned.before, asked, condition),
-            after=lambda condition: self.read_out(scanned.after, asked, condition),
-        )
+        return Traversal.of(scanned, self.read_out, asked)
 
     def predict_window(self, carried: Array, window: Window, watched: Watched) -> WindowPrediction:
         """`traverse`, asking each step only its own question. Training differentiates this."""
