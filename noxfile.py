@@ -94,6 +94,12 @@ def report(session: nox.Session) -> None:
 
 
 @nox.session
+def knowtrace(session: nox.Session) -> None:
+    """Run any other command, such as `nox -s knowtrace -- inspect answers.csv`."""
+    run_here(session, "knowtrace")
+
+
+@nox.session
 def example(session: nox.Session) -> None:
     """Simulate the bundled log again."""
     run_script(session, "make_example.py")
@@ -242,6 +248,12 @@ def calibrate_effect(session: nox.Session) -> None:
 def calibrate_students(session: nox.Session) -> None:
     """Check by simulation that the posteriors of students' shared effects are calibrated."""
     run_script(session, "student_calibration.py")
+
+
+@nox.session(name="calibrate-networks")
+def calibrate_networks(session: nox.Session) -> None:
+    """Check by simulation how often a variational network's intervals hold the true prediction."""
+    run_script(session, "network_coverage.py")
 
 
 @nox.session(name="bench-time")

@@ -46,12 +46,11 @@ def on_guessing():
 
 def on_log(path):
     log = kt.read_log(path)
-    for model in ["bkt", "bkt-st"][: 1 + log.has_templates]:
-        for method in METHODS[:3]:
-            withheld = kt.fit(log, model, method=method).withheld
-            share = 1 - log.frame["skill"].isin(withheld).mean()
-            skills = f"{len(withheld)} of {len(log.skills)} skills withheld"
-            print(f"{Path(path).name}, {model} by {method}: {share:.1%} of rows kept, {skills}", flush=True)
+    for method in ("nuts", "map", "em"):
+        withheld = kt.fit(log, "bkt", method=method).withheld
+        share = 1 - log.frame["skill"].isin(withheld).mean()
+        skills = f"{len(withheld)} of {len(log.skills)} skills withheld"
+        print(f"{Path(path).name}, by {method}: {share:.1%} of rows kept, {skills}", flush=True)
 
 
 if __name__ == "__main__":
