@@ -67,7 +67,7 @@ def on_held_out_students(log, model):
     print(f"{model}: held-out students' next answers\n{scores.round(3)}")
 
     at_means = kt.from_parameters(model, fit.means()).mastery(held_out)
-    both = fit.mastery(held_out).join(at_means, rsuffix="_at_means").query("basis == 'model' == basis_at_means")
+    both = fit.mastery(held_out).join(at_means.add_suffix("_at_means")).query("basis == 'model' == basis_at_means")
     gap = (both["mastery"] - both["mastery_at_means"]).abs()
     same_status = (both["status"] == both["status_at_means"]).mean()
     print(f"At the posterior's means, mastery moves by {gap.mean():.4f}, and {same_status:.1%} of statuses stay")

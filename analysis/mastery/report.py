@@ -70,7 +70,8 @@ def _needing_attention(health: SkillHealth) -> Answer:
     if troubled.empty:
         neediest = table.head(_MOST_DRAWN)
         return Answer(question, "No skill shows a sign of trouble.", partial(_status_bars, neediest), trust, grounds)
-    reasons = ", and ".join(_CONCERNS[concern] for concern in troubled["concerns"].iloc[0].split("; "))
+    *first_reasons, last_reason = (_CONCERNS[concern] for concern in troubled["concerns"].iloc[0].split("; "))
+    reasons = ", ".join([*first_reasons, f"and {last_reason}"]) if first_reasons else last_reason
     which = "The first" if len(troubled) > 1 else "It"
     sentence = (
         f'{len(troubled):,} of {counted(len(table), "skill")} may need attention. {which} is "{troubled.index[0]}", '

@@ -45,6 +45,8 @@ def _table_2(audits: Mapping[str, Audit]) -> list[Block]:
     initial = columns_of(*_TABLE_2)
     reached = columns_of(*_TABLE_2, state="reached") | columns_of("auc")
     return [
+        "Each network here is one run of training, and runs differ by chance. So a network at alpha 0, which has no "
+        "penalty, need not fail as often as another plain network in this report.",
         metrics_table("dtkt-table-2", "Table 2 and Figure 5B, for a new student.", tables, initial),
         metrics_table("dtkt-table-2-reached", "The same at reached states, with AUC.", tables, reached),
     ]
@@ -54,7 +56,7 @@ def _dp_matrices(audits: Mapping[str, Audit]) -> Picture:
     names = list(audits)[:_MOST_MATRICES]
     matrices = {name: _dp_of_frequent_questions(audits[name]) for name in names}
     first = audits[names[0]]
-    caption = "The dp matrix of a new student"
+    caption = "How a new student's right answer to one question changes the prediction for each question"
     if len(first.dp) > _MOST_DRAWN:
         caption += f", for the {_MOST_DRAWN} most frequent questions"
     if len(first.dp) < len(first.questions):

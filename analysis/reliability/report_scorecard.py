@@ -21,6 +21,7 @@ from knowtrace.analysis.report.blocks import (
     plain,
     rows_of,
 )
+from knowtrace.analysis.report.terms import quoted
 
 _SCORES = ("auc", "log_loss", "calibration")
 _METRICS = ("update_failure_ratio", "update_failure_mean", "md", "update_size")
@@ -79,7 +80,7 @@ def worst_failures(audits: Mapping[str, Audit]) -> list[Block]:
     shown["answer"] = table["correct"].map({1: "right", 0: "wrong"}).fillna("")
     shown["P(correct) before"] = table["p_correct"].map(plain)
     return [
-        Heading(f"The worst failures, in {worst_model}"),
+        Heading(f"The worst failures, which are those of {quoted(worst_model)}"),
         Picture(
             "worst-cases",
             "Each panel follows one student's prediction on one question. Beneath the line are the answers that moved "

@@ -108,4 +108,5 @@ def _how_fitted(provenance: Mapping[str, Any]) -> str:
         for parameter, prior in provenance["priors"].items()
     )
     versions = pairs(provenance["versions"].items())
-    return f"Fitted on {provenance['backend']}, with {settings}. Priors: {priors or 'none'}. Versions: {versions}."
+    fitted = f"The back end was {provenance['backend']}, with {settings}."
+    return f"{fitted} Priors: {priors or 'none'}. Versions: {versions}."

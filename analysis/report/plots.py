@@ -40,7 +40,7 @@ def same_against_different(summary: pd.DataFrame) -> Figure:
         axes.plot(different["mean"], same["mean"], "o", color=BLUE, markersize=size, clip_on=False)
         highest = pd.concat([different, same])[["mean", "upper"]].max().max()
         limits = (0, min(1.0, highest + 0.03))
-        axes.set(xlim=limits, ylim=limits, aspect="equal", title=rate)
+        axes.set(xlim=limits, ylim=limits, title=rate)
         axes.set(xlabel=f"{rate} after a different template", ylabel=f"{rate} after the same template")
     return figure
 
