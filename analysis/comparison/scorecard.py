@@ -102,9 +102,10 @@ def centre_calibration(observed: Floats, resampled: Floats) -> Floats:
     """
     calibration = POOLED.index("calibration")
     errors = resampled[..., calibration]
-    added_by_noise = np.ma.median(np.ma.masked_invalid(errors), axis=0) - observed[..., calibration]
+    medians = pd.DataFrame(errors).median().to_numpy()
+    added_by_noise = medians - observed[..., calibration]
     centred = resampled.copy()
-    centred[..., calibration] = np.maximum(errors - np.ma.filled(added_by_noise, 0), 0)
+    centred[..., calibration] = np.maximum(errors - added_by_noise, 0)
     return centred
 
 
