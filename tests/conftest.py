@@ -21,9 +21,10 @@ ONE_STACK = {
     **dict.fromkeys(["comparison", "covariates", "field_files", "layouts", "mastery_support"], "first_stack"),
     **dict.fromkeys(["networks", "own_family", "parts", "pooling", "posteriors", "reliability"], "first_stack"),
     **dict.fromkeys(["round_trips", "shifts", "time_order", "tracing", "mastery", "policies", "splits"], "first_stack"),
+    **dict.fromkeys(["likelihood", "point_fits", "simulation"], "first_stack"),
     **dict.fromkeys(["advice", "audit", "command_line", "hard_logs", "hostile_files", "identity"], "second_stack"),
     **dict.fromkeys(["layout", "live", "network_arithmetic", "output", "own_network", "variants"], "second_stack"),
-    "deployment": "second_stack",
+    **dict.fromkeys(["deployment", "importance", "reading", "workers"], "second_stack"),
 }
 
 
