@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -131,3 +134,17 @@ def test_a_wrong_prior_name_is_answered_with_the_right_ones():
 def test_bkt_st_needs_templates():
     with pytest.raises(kt.DataError, match="needs templates"):
         kt.fit(log_of([[1, 0]]), "bkt-st", method="em")
+
+
+@pytest.mark.parametrize("model", [kt.BKT(), kt.BKTST(pooled=True), kt.BKT(varies={"guess": "template"}), kt.AFM()])
+def test_a_fit_lets_go_of_its_log_at_once(model):
+    kt.fit(kt.simulate(students=30, skills=2), model, method="map")  # Compiling leaves garbage of its own.
+    gc.disable()
+    try:
+        log = kt.simulate(students=30, skills=2)
+        kt.fit(log, model, method="map").predict(log)
+        remains = weakref.ref(log)
+        del log
+        assert remains() is None
+    finally:
+        gc.enable()

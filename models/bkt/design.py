@@ -115,10 +115,15 @@ class Design:
             for skill, n_classes in enumerate(np.diff(first_class).tolist())
         ]
 
-    @cached_property
+    @property
     def without_levels(self) -> "Design":
         """The design whose classes are only the skills and conditions, for a skill's own rates."""
-        return self if self.sequences is self.by_condition else replace(self, sequences=self.by_condition)
+        # A design that cached itself would keep its log in memory until Python next looked for cycles.
+        return self if self.sequences is self.by_condition else self._merged_levels
+
+    @cached_property
+    def _merged_levels(self) -> "Design":
+        return replace(self, sequences=self.by_condition)
 
 
 _NO_LEVELS = pd.Index([""], dtype="str")
